@@ -1,0 +1,117 @@
+#include "handlers/call.h"
+
+#include <algorithm>
+
+namespace jaxgpu {
+namespace {
+
+PixelType pixel_type(ffi::DataType dtype) {
+  switch (dtype) {
+    case ffi::U8:
+      return PixelType::kUint8;
+    case ffi::U16:
+      return PixelType::kUint16;
+    case ffi::F16:
+      return PixelType::kFloat16;
+    case ffi::BF16:
+      return PixelType::kBfloat16;
+    case ffi::F32:
+      return PixelType::kFloat32;
+    default:
+      return PixelType::kOpaque;
+  }
+}
+
+// Leaves kernels room to add a tile, or to double an extent, in an int.
+constexpr int64_t kMaxExtent = 1 << 29;
+
+}  // namespace
+
+Call::Call(Buffer result, int sample_rank) : result_(result), sample_rank_(sample_rank) {
+  const int rank = result.dimensions().size();
+  require(rank >= sample_rank, "the result has too few axes");
+  batch_rank_ = std::max(rank - sample_rank, 0);
+  for (size_t axis = 0; axis < batch_rank_; ++axis) samples_ *= result.dimensions()[axis];
+  require(samples_ <= INT32_MAX, "a batch is limited to 2^31 - 1 samples");
+}
+
+int Call::extent(Buffer buffer, int axis) {
+  const bool present = batch_rank_ + axis < buffer.dimensions().size();
+  require(present, "an operand has too few axes");
+  const int64_t extent = present ? buffer.dimensions()[batch_rank_ + axis] : 0;
+  require(extent <= kMaxExtent, "an axis of an image is limited to 2^29 pixels");
+  return std::min(extent, kMaxExtent);
+}
+
+bool Call::has_item_shape(Buffer buffer, std::initializer_list<int64_t> item) const {
+  const auto dimensions = buffer.dimensions();
+  return dimensions.size() == batch_rank_ + item.size() &&
+         std::equal(item.begin(), item.end(), dimensions.begin() + batch_rank_);
+}
+
+PixelFormat Call::format(Buffer pixels) {
+  require(pixels.dimensions().size() == batch_rank_ + sample_rank_, "images have the wrong rank");
+  require(pixels.size_bytes() == 0 || reinterpret_cast<uintptr_t>(pixels.untyped_data()) % 16 == 0,
+          "images must begin at a multiple of 16 bytes; import them with a copy");
+  const int64_t element_bytes = ffi::ByteWidth(pixels.element_type());
+  const int channels = extent(pixels, sample_rank_ - 1);
+  require(element_bytes * channels <= INT32_MAX, "a pixel is limited to 2^31 - 1 bytes");
+  return {pixel_type(pixels.element_type()), static_cast<int>(element_bytes), channels};
+}
+
+Target Call::target() {
+  return {static_cast<uint8_t*>(result_.untyped_data()),
+          samples_,
+          {extent(result_, sample_rank_ - 3), extent(result_, sample_rank_ - 2)},
+          format(result_)};
+}
+
+Source Call::source(Buffer pixels, ffi::RemainingArgs extras) {
+  Source source = {broadcast<uint8_t>(pixels),
+                   {},
+                   {extent(pixels, sample_rank_ - 3), extent(pixels, sample_rank_ - 2)},
+                   format(pixels)};
+  require(extras.size() <= 1, "too many operands");
+  if (extras.size() == 1) {
+    const auto sizes = extras.get<Buffer>(0);
+    require(sizes.has_value(), "sizes must be an array");
+    if (sizes.has_value()) source.sizes = per_sample<int32_t>(*sizes, ffi::S32, {2});
+  }
+  return source;
+}
+
+BatchMap Call::batch_map(Buffer buffer, int64_t element_stride) {
+  const auto dimensions = buffer.dimensions();
+  require(dimensions.size() >= batch_rank_, "an operand has too few axes");
+  if (fault_ || samples_ == 0) return {};
+  int64_t stride = element_stride;
+  for (size_t axis = batch_rank_; axis < dimensions.size(); ++axis) stride *= dimensions[axis];
+
+  // From the innermost axis out. `inner` counts the samples inside the current run.
+  BatchMap map;
+  int64_t inner = 1, run = 1;
+  const auto end_run = [&] {
+    if (run == samples_) {
+      map.stride = stride;
+    } else if (run > 1) {
+      require(map.run_count < BatchMap::kMaxRuns, "too many batch axes broadcast");
+      if (fault_) return;
+      map.runs[map.run_count++] = {Divisor<uint32_t>(inner), Divisor<uint32_t>(run), stride};
+    }
+    stride *= run, inner *= run, run = 1;
+  };
+  for (size_t axis = batch_rank_; axis-- > 0;) {
+    const int64_t wanted = result_.dimensions()[axis];
+    if (dimensions[axis] == wanted) {
+      run *= wanted;
+    } else {
+      require(dimensions[axis] == 1, "an operand does not broadcast to the batch");
+      end_run();
+      inner *= wanted;
+    }
+  }
+  end_run();
+  return map;
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,88 @@
+// What every handler does: check XLA's buffers, describe them to a launcher, report the outcome.
+#pragma once
+
+#include <string>
+
+#include "handlers/registry.h"
+#include "kernels/images.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jaxgpu {
+
+namespace ffi = xla::ffi;
+using Buffer = ffi::AnyBuffer;
+
+// Reads the operands of one call. Python has checked them already, but a module from elsewhere may
+// hold anything, so each reader checks what memory safety needs and notes the first fault.
+class Call {
+ public:
+  // The axes of `result` before its last `sample_rank` are the batch, which operands broadcast to.
+  Call(Buffer result, int sample_rank);
+
+  // The result, whose last three axes are height, width and channels.
+  Target target();
+
+  // Images, with their sizes as the only one of `extras` if the batch is padded.
+  Source source(Buffer pixels, ffi::RemainingArgs extras);
+
+  // An operand of `dtype` with `item` as each sample's shape.
+  template <class T>
+  PerSample<T> per_sample(Buffer buffer, ffi::DataType dtype, std::initializer_list<int64_t> item) {
+    require(buffer.element_type() == dtype, "a parameter has the wrong dtype");
+    require(has_item_shape(buffer, item), "a parameter has the wrong shape");
+    return broadcast<T>(buffer);
+  }
+
+  // Axis `axis` of one sample of `buffer`.
+  int extent(Buffer buffer, int axis);
+
+  template <class Option>
+  Option option(int32_t value, Option last) {
+    require(value >= 0 && value <= static_cast<int32_t>(last), "an option is out of range");
+    return static_cast<Option>(value);
+  }
+
+  void require(bool condition, const char* fault) {
+    if (!condition && !fault_) fault_ = fault;
+  }
+
+  // Launches, unless a check has failed.
+  template <class Params>
+  ffi::Error run(cudaError_t (*launcher)(const Params&, cudaStream_t), const Params& params,
+                 cudaStream_t stream) const {
+    if (fault_) return ffi::Error::InvalidArgument(std::string("jaxgpu: ") + fault_);
+    const cudaError_t error = launcher(params, stream);
+    if (error == cudaSuccess) return ffi::Error::Success();
+    return ffi::Error::Internal(std::string("jaxgpu: CUDA could not launch a kernel: ") +
+                                cudaGetErrorString(error));
+  }
+
+ private:
+  bool has_item_shape(Buffer buffer, std::initializer_list<int64_t> item) const;
+  PixelFormat format(Buffer pixels);
+
+  template <class T>
+  PerSample<T> broadcast(Buffer buffer) {
+    PerSample<T> operand;
+    operand.data = static_cast<const T*>(buffer.untyped_data());
+    operand.map = batch_map(buffer, ffi::ByteWidth(buffer.element_type()) / sizeof(T));
+    return operand;
+  }
+  BatchMap batch_map(Buffer buffer, int64_t element_stride);
+
+  Buffer result_;
+  int sample_rank_;
+  size_t batch_rank_;
+  int64_t samples_ = 1;
+  const char* fault_ = nullptr;
+};
+
+// The start of every handler's signature.
+inline auto bind_stream() { return ffi::Ffi::Bind().Ctx<ffi::PlatformStream<cudaStream_t>>(); }
+
+}  // namespace jaxgpu
+
+// Handlers allocate nothing and never synchronise, so XLA may capture them in command buffers.
+#define JAXGPU_HANDLER(target, function, binding)                                              \
+  XLA_FFI_DEFINE_HANDLER(k##function, function, binding, {ffi::Traits::kCmdBufferCompatible}); \
+  const bool k##function##_added = handlers().emplace(target, k##function).second

@@ -1,0 +1,41 @@
+// What a tap outside an image reads. jaxgpu/_ops/borders.py defines it.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/options.h"
+
+namespace jaxgpu {
+
+constexpr int kOutside = -1;
+
+__device__ inline int border_period(Border border, int extent) {
+  return border == Border::kWrap        ? extent
+         : border == Border::kSymmetric ? 2 * extent
+                                        : max(2 * extent - 2, 1);
+}
+
+// The pixel that `index` reads along an axis of at least one pixel, or kOutside.
+__device__ inline int fold_index(int index, int extent, Border border) {
+  if (static_cast<uint32_t>(index) < static_cast<uint32_t>(extent)) return index;
+  if (border == Border::kConstant) return kOutside;
+  if (border == Border::kEdge) return index < 0 ? 0 : extent - 1;
+  const int period = border_period(border, extent);
+  if (index < -period || index >= period) index %= period;
+  if (index < 0) index += period;
+  if (index < extent) return index;
+  return period - index - (border == Border::kSymmetric);
+}
+
+// An int that folds as the finite whole number `position` does, and so do its near neighbours.
+__device__ inline int equivalent_index(float position, int extent, Border border) {
+  constexpr float kFar = 1 << 30;
+  if (fabsf(position) > kFar) {
+    const bool periodic = border != Border::kConstant && border != Border::kEdge;
+    position =
+        periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFar, position);
+  }
+  return static_cast<int>(position);
+}
+
+}  // namespace jaxgpu

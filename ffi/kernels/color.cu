@@ -1,0 +1,474 @@
+// Colour conversion in three stages: read, convert, write. Each stage picks its variant by a branch
+// that the whole grid takes alike, so the code grows with the sum of the variants, not the product.
+#include "kernels/color.h"
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/color_math.cuh"
+#include "kernels/launch.cuh"
+#include "kernels/pixels.cuh"
+
+namespace jaxgpu {
+namespace {
+
+// Many small blocks keep the memory busier than a few large ones, which load and store in bursts.
+constexpr int kThreads = 64, kBlockBytes = 9 << 10;
+// Four adjacent pixels are whole words in every format. A thread converts two such groups at once.
+constexpr int kGroup = 4;
+constexpr int kPixels = 2 * kGroup;
+
+// What the three colour channels mean, whatever their layout. Those before kHsv are linear.
+enum class Model { kRgb, kBgr, kGray, kYcbcr, kHsv, kLab };
+
+struct Conversion {
+  Model from, to;  // Both kRgb when the channels pass through.
+  ColorMatrix to_rgb, from_rgb;
+  float hue_limit;
+  // All of a linear conversion of bytes: from unpacked ones to the result over kSumGain.
+  ColorMatrix of_bytes;
+};
+
+// uint8 moves so few bytes a pixel that choosing stages at run time would cost more than the
+// memory does. Its linear conversions get kernels with the layouts fixed and one matrix.
+constexpr int kAnyFormat = 0, kBytes420 = -1;  // Other layouts are uint8 channel counts.
+
+struct Pixels {
+  Color color[kPixels];
+  float alpha[kPixels];
+
+  template <class Formula>
+  __device__ __forceinline__ void map(Formula formula) {
+#pragma unroll
+    for (Color& c : color) c = formula(c);
+  }
+};
+
+template <int kLayout>
+__device__ __forceinline__ void convert(Pixels& pixels, const Conversion& how) {
+  if constexpr (kLayout != kAnyFormat) {
+    pixels.map([&](Color c) { return how.of_bytes(c); });
+  } else {
+    const auto swap = [](Color c) { return Color{c.z, c.y, c.x}; };
+    if (how.from != Model::kRgb) {
+      if (how.from == Model::kYcbcr) pixels.map([&](Color c) { return how.to_rgb(c); });
+      if (how.from == Model::kBgr) pixels.map(swap);
+      if (how.from == Model::kHsv) pixels.map([](Color c) { return hsv_to_rgb(c); });
+      if (how.from == Model::kLab) pixels.map([](Color c) { return lab_to_rgb(c); });
+    }
+    if (how.to == Model::kHsv) {
+      pixels.map([&](Color c) { return rgb_to_hsv(c, how.hue_limit); });
+    } else if (how.to == Model::kGray || how.to == Model::kYcbcr) {
+      pixels.map([&](Color c) { return how.from_rgb(c); });
+    } else if (how.to == Model::kLab) {
+      pixels.map([](Color c) { return rgb_to_lab(c); });
+    } else if (how.to == Model::kBgr) {
+      pixels.map(swap);
+    }
+  }
+}
+
+template <int kLayout, class Body>
+__device__ __forceinline__ void with_element(PixelType type, Body body) {
+  if constexpr (kLayout == kAnyFormat) {
+    with_pixel_type(type, body);
+  } else {
+    body(uint8_t{});
+  }
+}
+
+template <int kLayout, class Body>
+__device__ __forceinline__ void with_format(PixelFormat format, Body body) {
+  const int channels = kLayout == kAnyFormat ? format.channels : kLayout;
+  with_element<kLayout>(format.type, [&](auto element) {
+    if (channels == 3) return body(element, std::integral_constant<int, 3>());
+    if (channels == 4) return body(element, std::integral_constant<int, 4>());
+    body(element, std::integral_constant<int, 1>());
+  });
+}
+
+// Reads kCount elements as `convert` takes them. kAligned promises an address that their size
+// divides.
+template <int kLayout, class T, int kCount, bool kAligned>
+__device__ __forceinline__ Values<float, kCount> read_elements(Shared address) {
+  constexpr int kBytes = kCount * sizeof(T);
+  const auto words = read_bytes<kBytes, kAligned ? kBytes : sizeof(T)>(address);
+  Values<float, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    values[i] = kLayout == kAnyFormat ? unpack_unit<T>(words, i) : unpack<T>(words, i);
+  }
+  return values;
+}
+
+// From what `convert` gives to the stored scale.
+template <int kLayout, class T>
+constexpr float kResultGain = kLayout == kAnyFormat ? full_scale(kPixelType<T>) : kSumGain<T>;
+
+// Reads a group at `first`, and another `apart` bytes on. Grey fills all three channels.
+template <int kLayout, bool kAligned>
+__device__ __forceinline__ void read_pixels(Pixels& pixels, PixelFormat format, Shared first,
+                                            int apart) {
+  with_format<kLayout>(format, [&]<class T, class Channels>(T, Channels) {
+    constexpr int kChannels = Channels::value;
+    constexpr float kOpaque = full_scale(kPixelType<T>) / kResultGain<kLayout, T>;
+    constexpr float kAlphaGain = kLayout == kAnyFormat ? 1 : kWeightGain<T>;
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      const auto values =
+          read_elements<kLayout, T, kGroup * kChannels, kAligned>(first + group * apart);
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        const float* v = &values[i * kChannels];
+        pixels.color[group * kGroup + i] = {v[0], v[1 % kChannels], v[2 % kChannels]};
+        pixels.alpha[group * kGroup + i] = kChannels == 4 ? v[3 % kChannels] * kAlphaGain : kOpaque;
+      }
+    }
+  });
+}
+
+template <int kLayout>
+__device__ __forceinline__ void write_pixels(const Pixels& pixels, PixelFormat format, Shared first,
+                                             int apart) {
+  with_format<kLayout>(format, [&]<class T, class Channels>(T, Channels) {
+    constexpr int kChannels = Channels::value;
+#pragma unroll
+    for (int group = 0; group < 2; ++group) {
+      Values<float, kGroup * kChannels> values;
+#pragma unroll
+      for (int i = 0; i < kGroup * kChannels; ++i) {
+        const int pixel = group * kGroup + i / kChannels;
+        const Color c = pixels.color[pixel];
+        const float channels[] = {c.x, c.y, c.z, pixels.alpha[pixel]};
+        values[i] = channels[i % kChannels] * kResultGain<kLayout, T>;
+      }
+      write_words(shared<uint8_t>(first + group * apart), pack<T>(values));
+    }
+  });
+}
+
+// ---- Interleaved layouts: the batch is one long run of pixels.
+
+struct RunPlan {
+  int64_t pixels;
+  int block_pixels;
+  Divisor<uint64_t> width, height;
+};
+
+// A bit for each pixel of the group at `first` that is padding.
+__device__ uint32_t find_padding(const Source& source, const RunPlan& plan, int64_t first) {
+  uint32_t padding = 0;
+#pragma unroll 1
+  for (int i = 0; i < kGroup && first + i < plan.pixels;) {
+    uint64_t index = first + i;
+    const int x = plan.width.peel(index), y = plan.height.peel(index);
+    const Size size = source.size(index);
+    const int in_row = min(kGroup - i, source.buffer.width - x);
+    const int valid = y < size.height ? clamp(size.width - x, 0, in_row) : 0;
+    padding |= ((1u << in_row) - (1u << valid)) << i;
+    i += in_row;
+  }
+  return padding;
+}
+
+template <int kIn, int kOut>
+__global__ __launch_bounds__(kThreads, 12) void convert_run(const __grid_constant__ ColorParams p,
+                                                            const __grid_constant__ Conversion how,
+                                                            const __grid_constant__ RunPlan plan) {
+  const int in_bytes = p.source.format.bytes(), out_bytes = p.target.format.bytes();
+  const int64_t first = int64_t{blockIdx.x} * plan.block_pixels;
+  const int count = min(plan.pixels - first, int64_t{plan.block_pixels});
+  const Shared in = 0, out = plan.block_pixels * in_bytes;
+  start_loading_span(in, p.source.pixels.data + first * in_bytes, count * in_bytes);
+  finish_copies();
+
+  const int apart = plan.block_pixels / 2;
+#pragma unroll 1
+  for (int at = threadIdx.x * kGroup; at < min(apart, count); at += blockDim.x * kGroup) {
+    Pixels pixels;
+    read_pixels<kIn, true>(pixels, p.source.format, in + at * in_bytes, apart * in_bytes);
+    convert<kIn>(pixels, how);
+    if (p.source.sizes.data) {
+      const uint32_t padding = find_padding(p.source, plan, first + at) |
+                               find_padding(p.source, plan, first + at + apart) << kGroup;
+#pragma unroll
+      for (int i = 0; i < kPixels; ++i) {
+        if (padding >> i & 1) pixels.color[i] = {}, pixels.alpha[i] = 0;
+      }
+    }
+    write_pixels<kOut>(pixels, p.target.format, out + at * out_bytes, apart * out_bytes);
+  }
+  __syncthreads();
+  store_span(p.target.data + first * out_bytes, out, count * out_bytes);
+}
+
+template <int kIn, int kOut>
+cudaError_t launch_run(const ColorParams& p, const Conversion& how, cudaStream_t stream) {
+  constexpr int kRound = kThreads * kPixels;
+  const int pixel_bytes = p.source.format.bytes() + p.target.format.bytes();
+  const int block_pixels = std::max(kBlockBytes / pixel_bytes / kRound, 1) * kRound;
+  const RunPlan plan = {p.target.pixels(), block_pixels, Divisor<uint64_t>(p.target.size.width),
+                        Divisor<uint64_t>(p.target.size.height)};
+  const Grid grid = {ceil_div<int64_t>(plan.pixels, block_pixels), kThreads,
+                     block_pixels * pixel_bytes};
+  return launch(convert_run<kIn, kOut>, grid, stream, p, how, plan);
+}
+
+// ---- 4:2:0 on either side: a thread's two groups lie one above the other and share their chroma.
+
+// Where one plane of a frame lies in its sample, and where its part of a tile is staged.
+struct Plane {
+  int64_t offset;
+  int64_t pitch;
+  int pair_bytes;  // Bytes for two pixels across.
+  int shared_offset;
+  int shared_pitch;
+};
+
+// The first plane is the pixels, or their luma. NV12 has one of chroma after it, I420 two.
+struct Planes {
+  int count;
+  int64_t sample_bytes;
+  Plane plane[3];
+
+  template <int kLayout>
+  __device__ bool has_chroma() const {
+    return kLayout == kAnyFormat ? count > 1 : kLayout == kBytes420;
+  }
+
+  // Calls `move(index, offset, rows, row_bytes)` with each plane's part of `tile`.
+  template <class Move>
+  __device__ __forceinline__ void for_each(const Tile& tile, Move move) const {
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      if (i == count) break;
+      const int halved = i > 0;
+      const int64_t offset = tile.plane * sample_bytes + plane[i].offset +
+                             (tile.y >> halved) * plane[i].pitch +
+                             int64_t{tile.x / 2} * plane[i].pair_bytes;
+      move(i, offset, tile.height >> halved, tile.width / 2 * plane[i].pair_bytes);
+    }
+  }
+};
+
+struct FramePlan {
+  Tiling tiling;
+  Planes in, out;
+  int groups;  // Across a tile.
+  Divisor<uint32_t> by_groups;
+};
+
+// Replaces channels y and z by the chroma of the two 2 x 2 blocks of group `column` in `row`.
+template <int kLayout>
+__device__ __forceinline__ void read_chroma(Pixels& pixels, const ColorParams& p,
+                                            const Rows (&planes)[3], int row, int column) {
+  with_element<kLayout>(p.source.format.type, [&]<class T>(T) {
+    Values<float, 4> uv;
+    if (p.from.space == ColorSpace::kNv12) {
+      uv = read_elements<kLayout, T, 4, false>(planes[1][row] + column * 4 * sizeof(T));
+    } else {
+      const auto u = read_elements<kLayout, T, 2, false>(planes[1][row] + column * 2 * sizeof(T));
+      const auto v = read_elements<kLayout, T, 2, false>(planes[2][row] + column * 2 * sizeof(T));
+      uv = {{u[0], v[0], u[1], v[1]}};
+    }
+#pragma unroll
+    for (int i = 0; i < kPixels; ++i)
+      pixels.color[i].y = uv[i & 2], pixels.color[i].z = uv[(i & 2) + 1];
+  });
+}
+
+template <int kLayout>
+__device__ __forceinline__ void write_chroma(const Pixels& pixels, const ColorParams& p,
+                                             const Rows (&planes)[3], int row, int column) {
+  with_element<kLayout>(p.target.format.type, [&]<class T>(T) {
+    const bool interleaved = p.to.space == ColorSpace::kNv12;
+    T* u = shared<T>(planes[1][row]) + column * (interleaved ? 4 : 2);
+    T* v = interleaved ? u + 1 : shared<T>(planes[2][row]) + column * 2;
+    constexpr float kGain = kResultGain<kLayout, T> / 4;
+#pragma unroll
+    for (int block = 0; block < 2; ++block) {
+      const Color *top = pixels.color + 2 * block, *bottom = top + kGroup;
+      const int at = block * (interleaved ? 2 : 1);
+      u[at] = narrow<T>(((top[0].y + top[1].y) + (bottom[0].y + bottom[1].y)) * kGain);
+      v[at] = narrow<T>(((top[0].z + top[1].z) + (bottom[0].z + bottom[1].z)) * kGain);
+    }
+  });
+}
+
+template <int kIn, int kOut>
+__global__ __launch_bounds__(kThreads,
+                             12) void convert_frames(const __grid_constant__ ColorParams p,
+                                                     const __grid_constant__ Conversion how,
+                                                     const __grid_constant__ FramePlan plan) {
+  const Tile tile = plan.tiling[blockIdx.x];
+  Rows in[3] = {}, out[3];
+  plan.in.for_each(tile, [&](int i, int64_t offset, int rows, int row_bytes) {
+    const Plane& plane = plan.in.plane[i];
+    in[i] = start_loading_rows(plane.shared_offset, p.source.pixels.data + offset, plane.pitch,
+                               rows, row_bytes);
+  });
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    out[i] = {plan.out.plane[i].shared_offset, plan.out.plane[i].shared_pitch};
+  }
+  finish_copies();
+
+  const int in_group_bytes = kGroup * p.source.format.bytes();
+  const int out_group_bytes = kGroup * p.target.format.bytes();
+#pragma unroll 1
+  for (int item = threadIdx.x; item < tile.height / 2 * plan.groups; item += blockDim.x) {
+    uint32_t row = item;
+    const int column = plan.by_groups.peel(row);
+    Pixels pixels;
+    read_pixels<kIn, false>(pixels, p.source.format, in[0][2 * row] + column * in_group_bytes,
+                            in[0].pitch);
+    if (plan.in.has_chroma<kIn>()) read_chroma<kIn>(pixels, p, in, row, column);
+    convert<kIn>(pixels, how);
+    write_pixels<kOut>(pixels, p.target.format, out[0][2 * row] + column * out_group_bytes,
+                       out[0].pitch);
+    if (plan.out.has_chroma<kOut>()) write_chroma<kOut>(pixels, p, out, row, column);
+  }
+  __syncthreads();
+  plan.out.for_each(tile, [&](int i, int64_t offset, int rows, int row_bytes) {
+    store_rows(p.target.data + offset, plan.out.plane[i].pitch, out[i], rows, row_bytes);
+  });
+}
+
+// Describes a frame's planes, and reserves room for a tile of each at the end of `shared_bytes`.
+Planes lay_out(ColorSpace space, PixelFormat format, Size frame, Size tile, int& shared_bytes) {
+  Planes planes = {};
+  planes.count = space == ColorSpace::kI420 ? 3 : space == ColorSpace::kNv12 ? 2 : 1;
+  for (int i = 0; i < planes.count; ++i) {
+    const int halved = i > 0;
+    const int pair_bytes = (halved && space == ColorSpace::kI420 ? 1 : 2) * format.bytes();
+    const int64_t pitch = int64_t{frame.width / 2} * pair_bytes;
+    const int row_bytes = tile.width / 2 * pair_bytes;
+    planes.plane[i] = {planes.sample_bytes, pitch, pair_bytes, shared_bytes, row_bytes};
+    planes.sample_bytes += pitch * (frame.height >> halved);
+    shared_bytes += loaded_bytes(tile.height >> halved, loaded_pitch(row_bytes, pitch));
+  }
+  return planes;
+}
+
+template <int kIn, int kOut>
+cudaError_t launch_frames(const ColorParams& p, const Conversion& how, cudaStream_t stream) {
+  constexpr int kMaxRowBytes = 8 << 10, kMaxRows = 64;
+  Size frame = p.target.size;
+  if (is_subsampled(p.to.space)) frame.height = frame.height / 3 * 2;
+  const int pixel_bytes = p.source.format.bytes() + p.target.format.bytes();
+  // 32 pixels are whole vectors in every plane.
+  const int width = even_split(frame.width, kMaxRowBytes / pixel_bytes, 32);
+  const Size tile = {
+      even_split(frame.height, std::min(kBlockBytes / (width * pixel_bytes), kMaxRows), 2), width};
+
+  int shared_bytes = 0;
+  const Planes in = lay_out(p.from.space, p.source.format, frame, tile, shared_bytes);
+  const Planes out = lay_out(p.to.space, p.target.format, frame, tile, shared_bytes);
+  const FramePlan plan = {Tiling(p.target.samples, frame, tile), in, out, width / kGroup,
+                          Divisor<uint32_t>(width / kGroup)};
+  return launch(convert_frames<kIn, kOut>, {plan.tiling.count(), kThreads, shared_bytes}, stream, p,
+                how, plan);
+}
+
+// ---- The conversion's constants.
+
+Model model_of(ColorSpace space) {
+  constexpr Model kModels[] = {Model::kRgb,   Model::kBgr,   Model::kRgb, Model::kBgr,
+                               Model::kGray,  Model::kYcbcr, Model::kHsv, Model::kLab,
+                               Model::kYcbcr, Model::kYcbcr};
+  return kModels[static_cast<int>(space)];
+}
+
+// Three rows of an affine map, in the precision that constants are derived in.
+using Affine = std::array<std::array<double, 4>, 3>;
+
+Affine diagonal(double gain) { return {{{gain, 0, 0, 0}, {0, gain, 0, 0}, {0, 0, gain, 0}}}; }
+
+Affine operator*(const Affine& outer, const Affine& inner) {
+  Affine product = {};
+  for (int i = 0; i < 3; ++i) {
+    product[i][3] = outer[i][3];
+    for (int j = 0; j < 4; ++j) {
+      for (int k = 0; k < 3; ++k) product[i][j] += outer[i][k] * inner[k][j];
+    }
+  }
+  return product;
+}
+
+ColorMatrix rounded(const Affine& map) {
+  ColorMatrix matrix;
+  for (int i = 0; i < 3; ++i) std::copy(map[i].begin(), map[i].end(), matrix.rows[i]);
+  return matrix;
+}
+
+struct LinearModel {
+  Affine to_rgb, from_rgb;
+};
+
+// Grey is read into all three channels, and is the first of full-range YCbCr.
+LinearModel linear_model(Model model, bool full_range, const ColorParams& p) {
+  constexpr Affine kSwap = {{{0, 0, 1, 0}, {0, 1, 0, 0}, {1, 0, 0, 0}}};
+  if (model == Model::kBgr) return {kSwap, kSwap};
+  if (model == Model::kGray) return {diagonal(1), linear_model(Model::kYcbcr, true, p).from_rgb};
+  if (model != Model::kYcbcr) return {diagonal(1), diagonal(1)};
+
+  const double r = p.red_weight, b = p.blue_weight, g = 1 - r - b;
+  const double cb = 2 * (1 - b), cr = 2 * (1 - r);
+  const Affine encode = {{{r, g, b, 0}, {-r / cb, -g / cb, 0.5, 0}, {0.5, -g / cr, -b / cr, 0}}};
+  const Affine decode = {{{1, 0, cr, 0}, {1, -b * cb / g, -r * cr / g, 0}, {1, cb, 0, 0}}};
+  Affine to_codes = {}, from_codes = {};
+  for (int i = 0; i < 3; ++i) {
+    const double span = full_range ? 1 : (i ? 224 : 219) / 255.0;
+    const double offset = (i ? 128 : full_range ? 0 : 16) / 255.0;
+    to_codes[i][i] = span, to_codes[i][3] = offset;
+    from_codes[i][i] = 1 / span, from_codes[i][3] = -offset / span;
+  }
+  return {decode * from_codes, to_codes * encode};
+}
+
+Conversion plan_conversion(const ColorParams& p) {
+  Model from = model_of(p.from.space), to = model_of(p.to.space);
+  if (from == to && (from != Model::kYcbcr || p.from.full_range == p.to.full_range)) {
+    from = to = Model::kRgb;
+  }
+  const Affine to_rgb = linear_model(from, p.from.full_range, p).to_rgb;
+  const Affine from_rgb = linear_model(to, p.to.full_range, p).from_rgb;
+  const Affine of_bytes = diagonal(255.0 / kSumGain<uint8_t>) * from_rgb * to_rgb *
+                          diagonal(double{kWeightGain<uint8_t>} * kSumGain<uint8_t> / 255);
+  // Half a step below 1, for each PixelType.
+  constexpr float kHalfStep[] = {0.5f / 255, 0.5f / 65535, 0x1p-12f, 0x1p-9f, 0};
+  const float hue_limit = 1 - kHalfStep[static_cast<int>(p.target.format.type)];
+  return {from, to, rounded(to_rgb), rounded(from_rgb), hue_limit, rounded(of_bytes)};
+}
+
+template <class Body>
+cudaError_t with_byte_layout(ColorSpace space, int channels, Body body) {
+  if (is_subsampled(space)) return body(std::integral_constant<int, kBytes420>());
+  if (channels == 1) return body(std::integral_constant<int, 1>());
+  if (channels == 3) return body(std::integral_constant<int, 3>());
+  return body(std::integral_constant<int, 4>());
+}
+
+}  // namespace
+
+cudaError_t launch_convert_color(const ColorParams& p, cudaStream_t stream) {
+  const Conversion how = plan_conversion(p);
+  const bool bytes =
+      p.source.format.type == PixelType::kUint8 && p.target.format.type == PixelType::kUint8;
+  if (!bytes || std::max(how.from, how.to) >= Model::kHsv) {
+    return is_subsampled(p.from.space) || is_subsampled(p.to.space)
+               ? launch_frames<kAnyFormat, kAnyFormat>(p, how, stream)
+               : launch_run<kAnyFormat, kAnyFormat>(p, how, stream);
+  }
+  return with_byte_layout(p.from.space, p.source.format.channels, [&]<class In>(In) {
+    return with_byte_layout(p.to.space, p.target.format.channels, [&]<class Out>(Out) {
+      if constexpr (In::value == kBytes420 || Out::value == kBytes420) {
+        return launch_frames<In::value, Out::value>(p, how, stream);
+      } else {
+        return launch_run<In::value, Out::value>(p, how, stream);
+      }
+    });
+  });
+}
+
+}  // namespace jaxgpu

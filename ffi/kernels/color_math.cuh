@@ -1,0 +1,78 @@
+// Colour formulas on one pixel, in the 0..1 scale. jaxgpu/_ops/color_math.py defines them.
+#pragma once
+
+#include <cuda_runtime.h>
+
+namespace jaxgpu {
+
+struct Color {
+  float x, y, z;
+};
+
+struct ColorMatrix {
+  float rows[3][4];
+
+  __device__ float row(int i, Color c) const {
+    return fmaf(rows[i][0], c.x, fmaf(rows[i][1], c.y, fmaf(rows[i][2], c.z, rows[i][3])));
+  }
+  __device__ Color operator()(Color c) const { return {row(0, c), row(1, c), row(2, c)}; }
+};
+
+// A hue of `hue_limit` or more would be stored as 1, and becomes 0.
+__device__ inline Color rgb_to_hsv(Color c, float hue_limit) {
+  // fmaxf drops a NaN, which has to show in the result; zero times it does not.
+  const float value = fmaf(0, c.x, fmaf(0, c.y, fmaf(0, c.z, fmaxf(c.x, fmaxf(c.y, c.z)))));
+  const float chroma = value - fminf(c.x, fminf(c.y, c.z));
+  // Every case is computed and one is selected, as neighbouring pixels would take both sides of a
+  // branch.
+  const float of_red = c.y - c.z, of_green = c.z - c.x, of_blue = c.x - c.y;
+  float rise = of_blue, sector = 4;
+  if (value == c.y) rise = of_green, sector = 2;
+  if (value == c.x) rise = of_red, sector = 0;
+  float hue = (sector + __fdividef(rise, chroma == 0 ? 1 : chroma)) * (1.0f / 6);
+  if (hue < 0) hue += 1;
+  if (hue >= hue_limit) hue = 0;
+  return {hue, __fdividef(chroma, value == 0 ? INFINITY : value), value};
+}
+
+__device__ inline Color hsv_to_rgb(Color c) {
+  const float sector = 6 * (c.x - floorf(c.x)), chroma = c.y * c.z;
+  // Adding sector - sector keeps a NaN hue, which saturation would turn into 0.
+  const float value = c.z + (sector - sector);
+  return {value - chroma * __saturatef(2 - fabsf(sector - 3)),
+          value - chroma * __saturatef(fabsf(sector - 2) - 1),
+          value - chroma * __saturatef(fabsf(sector - 4) - 1)};
+}
+
+__device__ inline Color rgb_to_lab(Color c) {
+  const auto linear = [](float v) {
+    return v > 0.04045f ? __powf((v + 0.055f) * (1 / 1.055f), 2.4f) : v * (1 / 12.92f);
+  };
+  const auto compress = [](float v) {
+    return v > 216.0f / 24389 ? __powf(v, 1.0f / 3) : v * (841.0f / 108) + 4.0f / 29;
+  };
+  constexpr ColorMatrix kToXyz = {{{0.43395275f, 0.37621941f, 0.18982783f, 0},
+                                   {0.212671f, 0.71516f, 0.072169f, 0},
+                                   {0.01775791f, 0.10947652f, 0.87276557f, 0}}};
+  const Color xyz = kToXyz({linear(c.x), linear(c.y), linear(c.z)});
+  const float x = compress(xyz.x), y = compress(xyz.y), z = compress(xyz.z);
+  return {116 * y - 16, 500 * (x - y), 200 * (y - z)};
+}
+
+__device__ inline Color lab_to_rgb(Color c) {
+  const auto expand = [](float v) {
+    return v > 6.0f / 29 ? v * v * v : (v - 4.0f / 29) * (108.0f / 841);
+  };
+  const auto gamma = [](float v) {
+    return v > 0.0031308f ? 1.055f * __powf(v, 1 / 2.4f) - 0.055f : v * 12.92f;
+  };
+  constexpr ColorMatrix kFromXyz = {{{3.07993494f, -1.53715152f, -0.54278342f, 0},
+                                     {-0.92123418f, 1.87599000f, 0.04524418f, 0},
+                                     {0.05288968f, -0.20404134f, 1.15115166f, 0}}};
+  const float y = (c.x + 16) * (1.0f / 116);
+  const Color rgb =
+      kFromXyz({expand(y + c.y * (1.0f / 500)), expand(y), expand(y - c.z * (1.0f / 200))});
+  return {gamma(rgb.x), gamma(rgb.y), gamma(rgb.z)};
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,153 @@
+// Index arithmetic that the host prepares and kernels use.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#define JAXGPU_INLINE __host__ __device__ inline
+
+namespace jaxgpu {
+
+template <class T>
+JAXGPU_INLINE constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+JAXGPU_INLINE constexpr T round_up(T value, T multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+template <class T>
+JAXGPU_INLINE constexpr T clamp(T value, T low, T high) {
+  return value < low ? low : value > high ? high : value;
+}
+
+// Division by multiplication, as a GPU has no integer divider. Dividends leave T's top bit clear.
+template <class T>
+class Divisor {
+ public:
+  Divisor() = default;
+
+  // Zero counts as one: an empty extent launches nothing, but its plan is still made.
+  explicit Divisor(T value) : value_(value ? value : 1) {
+    while ((T{1} << shift_) < value_) ++shift_;
+    const auto excess = static_cast<__uint128_t>((T{1} << shift_) - value_);
+    multiplier_ = static_cast<T>((excess << kBits) / value_ + 1);
+  }
+
+  // Returns the remainder and leaves the quotient in `index`, to peel one axis off a flat index.
+  JAXGPU_INLINE T peel(T& index) const {
+    const T quotient = divide(index);
+    const T remainder = index - quotient * value_;
+    index = quotient;
+    return remainder;
+  }
+
+  JAXGPU_INLINE T divide(T index) const { return (high_product(index) + index) >> shift_; }
+
+ private:
+  static constexpr int kBits = 8 * sizeof(T);
+
+  JAXGPU_INLINE T high_product(T index) const {
+    if constexpr (kBits == 32) {
+      return static_cast<uint64_t>(index) * multiplier_ >> kBits;
+    } else {
+      return static_cast<__uint128_t>(index) * multiplier_ >> kBits;
+    }
+  }
+
+  T value_ = 1;
+  T multiplier_ = 1;
+  int shift_ = 0;
+};
+
+// Where each sample's item lies in an operand that broadcasts against the result's batch axes.
+struct BatchMap {
+  // A run is a stretch of adjacent batch axes along which the operand varies.
+  struct Run {
+    Divisor<uint32_t> inner;
+    Divisor<uint32_t> extent;
+    int64_t stride;
+  };
+  static constexpr int kMaxRuns = 4;
+
+  int64_t stride = 0;  // Used when no run is needed: the operand has every axis, or none.
+  int run_count = 0;
+  Run runs[kMaxRuns];
+
+  JAXGPU_INLINE int64_t operator()(uint32_t sample) const {
+    int64_t offset = sample * stride;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+    for (int i = 0; i < run_count; ++i) {
+      uint32_t outer = runs[i].inner.divide(sample);
+      offset += runs[i].extent.peel(outer) * runs[i].stride;
+    }
+    return offset;
+  }
+};
+
+template <class T>
+struct PerSample {
+  const T* data = nullptr;
+  BatchMap map;
+
+  JAXGPU_INLINE const T* operator[](uint32_t sample) const { return data + map(sample); }
+};
+
+struct Size {
+  int height;
+  int width;
+
+  bool operator==(const Size&) const = default;
+};
+
+// The rectangle of one plane's pixels that a block works on.
+struct Tile {
+  uint32_t plane;
+  int y;
+  int x;
+  int height;
+  int width;
+};
+
+// Covers each of a stack of planes with tiles, one for each block.
+class Tiling {
+ public:
+  Tiling(int64_t planes, Size plane, Size tile)
+      : plane_(plane),
+        tile_(tile),
+        down_(ceil_div<int64_t>(plane.height, tile.height)),
+        across_(ceil_div<int64_t>(plane.width, tile.width)),
+        count_(planes * ceil_div<int64_t>(plane.height, tile.height) *
+               ceil_div<int64_t>(plane.width, tile.width)) {}
+
+  int64_t count() const { return count_; }
+
+  JAXGPU_INLINE Tile operator[](uint32_t block) const {
+    const int x = across_.peel(block) * tile_.width;
+    const int y = down_.peel(block) * tile_.height;
+    const int below = plane_.height - y, beside = plane_.width - x;
+    return {block, y, x, below < tile_.height ? below : tile_.height,
+            beside < tile_.width ? beside : tile_.width};
+  }
+
+ private:
+  Size plane_;
+  Size tile_;
+  Divisor<uint32_t> down_;
+  Divisor<uint32_t> across_;
+  int64_t count_;
+};
+
+// The largest multiple of `step`, near `limit`, that cuts `extent` into parts of nearly one size.
+inline int even_split(int extent, int limit, int step) {
+  if (extent == 0) return step;
+  const int64_t parts = ceil_div<int64_t>(extent, limit < step ? step : limit);
+  return round_up<int64_t>(ceil_div<int64_t>(extent, parts), step);
+}
+
+}  // namespace jaxgpu

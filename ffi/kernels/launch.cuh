@@ -1,0 +1,41 @@
+// The one routine that launches kernels.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace jaxgpu {
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+};
+
+// Allocates nothing and never synchronises, so it is safe while `stream` is being captured.
+template <class... Params>
+cudaError_t launch(void (*kernel)(Params...), Grid grid, cudaStream_t stream,
+                   const Params&... params) {
+  if (grid.blocks == 0) return cudaSuccess;
+  // Grids are one-dimensional, because the other two dimensions stop at 65,535.
+  if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+
+  constexpr int kDefaultSharedLimit = 48 << 10;
+  if (grid.shared_bytes > kDefaultSharedLimit) {
+    const cudaError_t error = cudaFuncSetAttribute(
+        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
+    if (error != cudaSuccess) return error;
+  }
+
+  cudaLaunchConfig_t config = {};
+  config.gridDim.x = grid.blocks;
+  config.gridDim.y = config.gridDim.z = 1;
+  config.blockDim.x = grid.threads;
+  config.blockDim.y = config.blockDim.z = 1;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = stream;
+  return cudaLaunchKernelEx(&config, kernel, params...);
+}
+
+}  // namespace jaxgpu

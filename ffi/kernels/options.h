@@ -1,0 +1,12 @@
+// Options that several ops share. Exported modules store these numbers.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxgpu {
+
+enum class Method : int32_t { kNearest = 0, kLinear = 1, kCubic = 2, kCubicPytorch = 3 };
+
+enum class Border : int32_t { kConstant = 0, kEdge = 1, kReflect = 2, kSymmetric = 3, kWrap = 4 };
+
+}  // namespace jaxgpu

@@ -1,0 +1,141 @@
+// Conversions between stored elements and float32.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <type_traits>
+
+#include "kernels/images.h"
+#include "kernels/staging.cuh"
+
+namespace jaxgpu {
+
+template <class T, int kCount>
+struct Values {
+  T value[kCount];
+
+  __device__ T& operator[](int i) { return value[i]; }
+  __device__ const T& operator[](int i) const { return value[i]; }
+};
+
+// The stored value that stands for 1.
+JAXGPU_INLINE constexpr float full_scale(PixelType type) {
+  return type == PixelType::kUint8 ? 255.0f : type == PixelType::kUint16 ? 65535.0f : 1.0f;
+}
+
+template <class T>
+constexpr PixelType kPixelType = std::is_same_v<T, uint8_t>         ? PixelType::kUint8
+                                 : std::is_same_v<T, uint16_t>      ? PixelType::kUint16
+                                 : std::is_same_v<T, __half>        ? PixelType::kFloat16
+                                 : std::is_same_v<T, __nv_bfloat16> ? PixelType::kBfloat16
+                                                                    : PixelType::kFloat32;
+
+// Calls `body` with a value of the C++ type that stores `type`.
+#pragma nv_exec_check_disable
+template <class Body>
+__host__ __device__ __forceinline__ auto with_pixel_type(PixelType type, Body body) {
+  switch (type) {
+    case PixelType::kUint8:
+      return body(uint8_t{});
+    case PixelType::kUint16:
+      return body(uint16_t{});
+    case PixelType::kFloat16:
+      return body(__half{});
+    case PixelType::kBfloat16:
+      return body(__nv_bfloat16{});
+    default:
+      return body(float{});
+  }
+}
+
+// Element `index` of packed words, in its own scale; an integer comes times 2^-149.
+//
+// An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals
+// is exact and runs at full speed, which the conversion instruction does not.
+template <class T, int kCount>
+__device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
+  const uint32_t word = words.word[index * sizeof(T) / 4];
+  if constexpr (std::is_same_v<T, uint8_t>) {
+    return __uint_as_float(__byte_perm(word, 0, 0x4440 + index % 4));
+  } else if constexpr (std::is_same_v<T, uint16_t>) {
+    return __uint_as_float(index % 2 ? word >> 16 : word & 0xffff);
+  } else if constexpr (std::is_same_v<T, __half>) {
+    return __half2float(__ushort_as_half(index % 2 ? word >> 16 : word));
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);
+  } else {
+    return __uint_as_float(word);
+  }
+}
+
+// 2^149 is no float32, so an unpacked integer is restored in two steps: weights are multiplied by
+// kWeightGain, which makes their products normal numbers, and the weighted sum by kSumGain.
+template <class T>
+constexpr float kWeightGain = std::is_integral_v<T> ? 0x1p100f : 1.0f;
+template <class T>
+constexpr float kSumGain = std::is_integral_v<T> ? 0x1p49f : 1.0f;
+
+// Element `index` of packed words, in the 0..1 scale.
+template <class T, int kCount>
+__device__ __forceinline__ float unpack_unit(const Words<kCount>& words, int index) {
+  return unpack<T>(words, index) * kWeightGain<T> * (kSumGain<T> / full_scale(kPixelType<T>));
+}
+
+// Rounds to nearest, ties to even. Integers saturate, and NaN becomes 0.
+template <class T>
+__device__ __forceinline__ T narrow(float value) {
+  if constexpr (std::is_integral_v<T>) {
+#ifdef __CUDA_ARCH__
+    uint32_t result;
+    if constexpr (sizeof(T) == 1) {
+      asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(result) : "f"(value));
+    } else {
+      asm("cvt.rni.sat.u16.f32 %0, %1;" : "=r"(result) : "f"(value));
+    }
+    return result;
+#else
+    return rintf(fminf(fmaxf(value, 0.0f), full_scale(kPixelType<T>)));
+#endif
+  } else {
+    return T(value);
+  }
+}
+
+// Narrows the values that fill one word.
+template <class T>
+__device__ __forceinline__ uint32_t pack_word(const float* values) {
+  T elements[4 / sizeof(T)];
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(4 / sizeof(T)); ++i) elements[i] = narrow<T>(values[i]);
+  uint32_t word;
+  memcpy(&word, elements, 4);
+  return word;
+}
+
+#ifdef __CUDA_ARCH__
+// Compiles to two instructions that each round, saturate and pack a pair.
+template <>
+__device__ __forceinline__ uint32_t pack_word<uint8_t>(const float* values) {
+  uint32_t word = 0;
+#pragma unroll
+  for (int i = 2; i >= 0; i -= 2) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(word)
+        : "r"(__float2int_rn(values[i + 1])), "r"(__float2int_rn(values[i])));
+  }
+  return word;
+}
+#endif
+
+template <class T, int kCount>
+__device__ __forceinline__ auto pack(const Values<float, kCount>& values) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  static_assert(kCount % kPerWord == 0);
+  Words<kCount / kPerWord> words;
+#pragma unroll
+  for (int i = 0; i < kCount / kPerWord; ++i) words.word[i] = pack_word<T>(&values[i * kPerWord]);
+  return words;
+}
+
+}  // namespace jaxgpu

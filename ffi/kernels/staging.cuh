@@ -1,0 +1,224 @@
+// Moves rectangles of bytes between global and shared memory.
+//
+// Pixels of 3, 6 or 12 bytes in rows of any length fit no vector access. Staging lets all global
+// traffic be whole, aligned 16-byte vectors all the same. Every function that takes a global
+// pointer is called by the whole block.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "kernels/indexing.h"
+
+namespace jaxgpu {
+
+constexpr int kVectorBytes = 16;
+
+extern __shared__ uint4 dynamic_shared[];
+
+// A place in shared memory, in bytes from its start. Unlike a pointer, it takes one register and
+// shows its alignment without a conversion.
+using Shared = int;
+
+template <class T>
+__device__ inline T* shared(Shared address) {
+  return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(dynamic_shared) + address);
+}
+
+template <int kCount>
+struct Words {
+  uint32_t word[kCount];
+};
+
+// Calls `body` with a value of the widest type that a thread can move and that divides `bytes`.
+template <class Body>
+auto with_widest_unit(int bytes, Body body) {
+  if (bytes % 16 == 0) return body(uint4{});
+  if (bytes % 8 == 0) return body(uint64_t{});
+  if (bytes % 4 == 0) return body(uint32_t{});
+  if (bytes % 2 == 0) return body(uint16_t{});
+  return body(uint8_t{});
+}
+
+__device__ inline int misalignment(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) & (kVectorBytes - 1);
+}
+
+// Reads kBytes of shared memory at any multiple of kAlign. May touch up to 7 bytes past them.
+template <int kBytes, int kAlign>
+__device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
+  constexpr int kCount = ceil_div(kBytes, 4);
+  Words<kCount> result;
+  if constexpr (kAlign % 16 == 0 && kBytes % 16 == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      const uint4 vector = shared<uint4>(address)[i / 4];
+      result.word[i] = vector.x, result.word[i + 1] = vector.y;
+      result.word[i + 2] = vector.z, result.word[i + 3] = vector.w;
+    }
+  } else if constexpr (kAlign % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) result.word[i] = shared<uint32_t>(address)[i];
+  } else {
+    constexpr int kTouched = ceil_div(kBytes + (kAlign % 2 == 0 ? 2 : 3), 4);
+    uint32_t loaded[kCount + 1] = {};
+#pragma unroll
+    for (int i = 0; i < kTouched; ++i) loaded[i] = shared<uint32_t>(address & -4)[i];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * address);
+    }
+  }
+  return result;
+}
+
+// Writes words to an address that is a multiple of 16 if their size is, and else of 4.
+template <int kCount>
+__device__ inline void write_words(uint8_t* address, const Words<kCount>& words) {
+  const uint32_t* word = words.word;
+  if constexpr (kCount % 4 == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) {
+      reinterpret_cast<uint4*>(address)[i / 4] = {word[i], word[i + 1], word[i + 2], word[i + 3]};
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) reinterpret_cast<uint32_t*>(address)[i] = word[i];
+  }
+}
+
+// Starts to copy one aligned vector, of which no more than `wanted` bytes are read.
+__device__ inline void start_copy(Shared to, const uint8_t* global, int wanted) {
+#if __CUDA_ARCH__ >= 800
+  const uint32_t address = __cvta_generic_to_shared(dynamic_shared) + to;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+               "r"(min(wanted, kVectorBytes))
+               : "memory");
+#else
+  if (wanted >= kVectorBytes) {
+    *shared<uint4>(to) = *reinterpret_cast<const uint4*>(global);
+  } else {
+    for (int i = 0; i < wanted; ++i) shared<uint8_t>(to)[i] = global[i];
+  }
+#endif
+}
+
+// Waits until every copy that the block has started is visible to all its threads.
+__device__ inline void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+// Starts to load bytes that begin at a multiple of 16.
+__device__ inline void start_loading_span(Shared to, const uint8_t* global, int bytes) {
+#pragma unroll 1
+  for (int at = threadIdx.x * kVectorBytes; at < bytes; at += blockDim.x * kVectorBytes) {
+    start_copy(to + at, global + at, bytes - at);
+  }
+}
+
+// Stores bytes that begin at a multiple of 16.
+__device__ inline void store_span(uint8_t* global, Shared from, int bytes) {
+  const int whole = bytes & -kVectorBytes;
+#pragma unroll 1
+  for (int at = threadIdx.x * kVectorBytes; at < whole; at += blockDim.x * kVectorBytes) {
+    *reinterpret_cast<uint4*>(global + at) = *shared<uint4>(from + at);
+  }
+  if (const int at = whole + threadIdx.x; at < bytes) global[at] = *shared<uint8_t>(from + at);
+}
+
+// Deals the block's threads, a power of two, out over rows. A thread's rows lie 16 apart, so at
+// any pitch they share one alignment, which leaves next to nothing to compute for each.
+struct RowTeams {
+  static constexpr int kRowStep = 16;
+  int lanes, lane, first_row;
+
+  __device__ explicit RowTeams(int rows) {
+    const int shift = __clz(min(max(rows, 1), int{kRowStep}) - 1) - __clz(blockDim.x - 1);
+    lanes = 1 << shift;
+    lane = threadIdx.x & (lanes - 1);
+    first_row = threadIdx.x >> shift;
+  }
+};
+
+// Rows in shared memory.
+struct Rows {
+  Shared origin;
+  int pitch;
+
+  __device__ Shared operator[](int row) const { return origin + row * pitch; }
+};
+
+// Loaded rows keep their global alignment, so that aligned vectors land on aligned vectors. An
+// odd number of vectors a row spreads a column over the banks.
+JAXGPU_INLINE int loaded_pitch(int row_bytes, int64_t global_pitch) {
+  return (((row_bytes + 30) & -kVectorBytes) | kVectorBytes) + static_cast<int>(global_pitch & 15);
+}
+
+// Room for loaded rows at any alignment, and for what read_bytes touches past the last.
+JAXGPU_INLINE int loaded_bytes(int rows, int pitch) {
+  return round_up(rows * pitch, kVectorBytes) + 2 * kVectorBytes;
+}
+
+// Starts to load a rectangle of a buffer that begins at a multiple of 16. The pitch may be
+// negative.
+__device__ inline Rows start_loading_rows(Shared to, const uint8_t* origin, int64_t pitch, int rows,
+                                          int row_bytes) {
+  const Rows loaded = {to + misalignment(origin), loaded_pitch(row_bytes, pitch)};
+  const RowTeams team(rows);
+  const uint8_t* const first = origin + team.first_row * pitch;
+  const int end = team.first_row < rows ? row_bytes : INT32_MIN;
+#pragma unroll 1
+  for (int at = team.lane * kVectorBytes - misalignment(first); at < end;
+       at += team.lanes * kVectorBytes) {
+    const uint8_t* from = first + at;
+    Shared into = loaded[team.first_row] + at;
+    int row = team.first_row;
+#pragma unroll 1
+    do {
+      start_copy(into, from, row_bytes - at);
+      from += team.kRowStep * pitch, into += team.kRowStep * loaded.pitch;
+    } while ((row += team.kRowStep) < rows);
+  }
+  return loaded;
+}
+
+// Stores a rectangle at any alignment, from shared rows that each begin at a multiple of 16.
+__device__ inline void store_rows(uint8_t* origin, int64_t pitch, Rows staged, int rows,
+                                  int row_bytes) {
+  const auto head_bytes = [](const uint8_t* row) { return -misalignment(row) & 15; };
+  const RowTeams team(rows);
+  uint8_t* const first = origin + team.first_row * pitch;
+  const int last = team.first_row < rows ? row_bytes - kVectorBytes : -1;
+  const auto store_vectors = [&](int head, auto read) {
+#pragma unroll 1
+    for (int at = head + team.lane * kVectorBytes; at <= last; at += team.lanes * kVectorBytes) {
+      uint8_t* to = first + at;
+      Shared from = staged[team.first_row] + at;
+      int row = team.first_row;
+#pragma unroll 1
+      do {
+        write_words(to, read(from));
+        to += team.kRowStep * pitch, from += team.kRowStep * staged.pitch;
+      } while ((row += team.kRowStep) < rows);
+    }
+  };
+  if (((misalignment(origin) | pitch | row_bytes) & 15) == 0) {
+    return store_vectors(0, [](Shared from) { return read_bytes<16, 16>(from); });
+  }
+  store_vectors(head_bytes(first), [](Shared from) { return read_bytes<16, 1>(from); });
+
+  // The ragged ends get a pass of their own, so that they do not stall every warp above.
+#pragma unroll 1
+  for (int end = threadIdx.x; end < 2 * rows; end += blockDim.x) {
+    uint8_t* to = origin + end / 2 * pitch;
+    const int head = min(head_bytes(to), row_bytes);
+    const int count = end % 2 ? (row_bytes - head) & 15 : head;
+    const int first = end % 2 ? row_bytes - count : 0;
+#pragma unroll 1
+    for (int at = first; at < first + count; ++at) to[at] = *shared<uint8_t>(staged[end / 2] + at);
+  }
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,83 @@
+"""Checks of the arguments that several ops share."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._core import dtypes
+from jaxgpu._core.primitive import Operand
+
+# A JAX or NumPy array, a scalar, or nested lists of them.
+ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+
+
+def as_array(name: str, value: Any) -> Any:
+    """An array of numbers. Host values stay on the host, for a jitted call to upload at once."""
+    if isinstance(value, jax.Array):
+        return value
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an array; {error}") from None
+    if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.number):
+        raise TypeError(f"{name} must be an array of numbers; got {value!r:.80}")
+    return array
+
+
+def as_real(name: str, value: Any) -> Any:
+    """An array of float32, or of float64 where that is given and enabled."""
+    array = as_array(name, value)
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise TypeError(f"{name} must be real; got {array.dtype}")
+    return array.astype(jax.dtypes.canonicalize_dtype(dtypes.compute_dtype(array.dtype)))
+
+
+def as_flags(name: str, value: Any) -> Any:
+    array = as_array(name, value)
+    if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.integer):
+        raise TypeError(f"{name} must be a bool or an array of bools; got {array.dtype}")
+    return array.astype(bool)
+
+
+def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def as_static_bool(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, and cannot be traced; got {value!r}")
+    return bool(value)
+
+
+def as_size(name: str, size: Any) -> tuple[int, int]:
+    """A static `(height, width)`."""
+    message = f"{name} must be two non-negative ints (height, width), not traced; got {size!r}"
+    try:
+        sides: list[Any] = [n if jax.export.is_symbolic_dim(n) else operator.index(n) for n in size]
+    except TypeError:
+        raise TypeError(message) from None
+    if len(sides) != 2 or any(isinstance(n, int) and n < 0 for n in sides):
+        raise ValueError(message)
+    return sides[0], sides[1]
+
+
+def check_sides(op: str, sides: Sequence[int], log2_limit: int) -> None:
+    if any(isinstance(side, int) and side > 2**log2_limit for side in sides):
+        raise ValueError(f"{op} is limited to 2**{log2_limit} pixels a side; got {tuple(sides)}")
+
+
+def per_channel(name: str, values: jax.Array, channels: int) -> Operand:
+    """A scalar or `[..., C]` argument, with a value for each channel."""
+    if values.ndim and values.shape[-1] not in (1, channels):
+        raise ValueError(
+            f"{name} must be a scalar or [..., {channels}], as its last axis is the channels; "
+            f"got shape {values.shape}"
+        )
+    return Operand(name, jnp.broadcast_to(values, (*values.shape[:-1], channels)), 1)

@@ -1,0 +1,69 @@
+"""Pixel dtypes, their scales, and the rounding between them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+KERNEL_DTYPES = tuple(map(jnp.dtype, ["uint8", "uint16", "float16", "bfloat16", "float32"]))
+PIXEL_DTYPES = (*KERNEL_DTYPES, jnp.dtype("float64"))
+
+
+def pixel_dtype(name: str, dtype: DTypeLike) -> np.dtype:
+    """Checks that `dtype` is one that pixel arithmetic is defined for."""
+    accepted = ", ".join(each.name for each in PIXEL_DTYPES)
+    try:
+        checked = jnp.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"{name} must be one of {accepted}; got {dtype!r}") from None
+    if checked not in PIXEL_DTYPES:
+        raise TypeError(f"{name} must be one of {accepted}; got {checked}")
+    return jax.dtypes.canonicalize_dtype(checked)
+
+
+def is_float(dtype: DTypeLike) -> bool:
+    return jnp.issubdtype(dtype, jnp.floating)
+
+
+def has_kernels(*dtypes: np.dtype) -> bool:
+    return all(dtype in KERNEL_DTYPES for dtype in dtypes)
+
+
+def is_whole_bytes(dtype: np.dtype) -> bool:
+    """False for the 2-, 4- and 6-bit dtypes, which a GPU packs."""
+    return dtype.kind == "b" or jax.dtypes.itemsize_bits(dtype) >= 8
+
+
+def full_scale(dtype: np.dtype) -> int:
+    """The stored value that stands for 1."""
+    return int(jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 1
+
+
+def compute_dtype(*dtypes: np.dtype) -> np.dtype:
+    return jnp.dtype("float64" if jnp.dtype("float64") in dtypes else "float32")
+
+
+def narrow(values: Any, dtype: np.dtype) -> Any:
+    """Casts JAX or NumPy values. Integers round to nearest and saturate, and NaN becomes 0."""
+    if not jnp.issubdtype(dtype, jnp.integer) or values.dtype in (bool, dtype):
+        return values.astype(dtype)
+    xp = values.__array_namespace__()
+    limits = jnp.iinfo(dtype)
+    low: Any
+    high: Any
+    if is_float(values.dtype):
+        values = values.astype(compute_dtype(values.dtype))
+        values = xp.where(xp.isnan(values), 0, xp.round(values))
+        low, high = values.dtype.type(limits.min), values.dtype.type(limits.max)
+    else:
+        own = jnp.iinfo(values.dtype)
+        low, high = (
+            values.dtype.type(n) for n in (max(limits.min, own.min), min(limits.max, own.max))
+        )
+    if int(high) <= limits.max:
+        return xp.clip(values, low, high).astype(dtype)
+    # As a float, the largest integer has been rounded up, out of range.
+    inside = xp.clip(values, low, np.nextafter(high, low)).astype(dtype)
+    return xp.where(values >= high, dtype.type(limits.max), inside)

@@ -1,0 +1,1 @@
+"""The ops: for each, the public function and its plain-JAX definition."""

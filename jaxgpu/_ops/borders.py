@@ -1,0 +1,33 @@
+"""What a tap outside an image reads."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Named as in `jnp.pad`. Exported modules store a border's place in this list.
+BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+
+def _period(extent: jax.Array, border: str) -> jax.Array:
+    period = {"wrap": extent, "symmetric": 2 * extent, "reflect": 2 * extent - 2}[border]
+    return jnp.maximum(period, 1)
+
+
+def equivalent_index(position: jax.Array, extent: Any, border: str) -> jax.Array:
+    """An int32 that folds as the finite whole number `position` does, as do its near neighbours."""
+    if border in ("constant", "edge"):
+        return jnp.clip(position, -(2**30), 2**30).astype(jnp.int32)
+    period = _period(jnp.asarray(extent, jnp.int32), border)
+    return jax.lax.rem(position, period.astype(position.dtype)).astype(jnp.int32)
+
+
+def fold_index(index: jax.Array, extent: Any, border: str) -> tuple[jax.Array, jax.Array]:
+    """The pixel that `index` reads, and whether it reads that rather than `fill`."""
+    extent = jnp.asarray(extent, jnp.int32)
+    inside = (index >= 0) & (index < extent) if border == "constant" else jnp.ones_like(index, bool)
+    if border not in ("constant", "edge"):
+        period = _period(extent, border)
+        index = index % period
+        index = jnp.where(index < extent, index, period - index - int(border == "symmetric"))
+    return jnp.clip(index, 0, jnp.maximum(extent - 1, 0)), inside

@@ -1,0 +1,78 @@
+"""Mirrors images and volumes, sample by sample."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgpu._core import batches, dtypes
+from jaxgpu._core.arguments import ArrayLike, as_flags
+from jaxgpu._core.batches import Padded
+from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.primitive import Operand, define_primitive
+
+
+def flip(
+    x: ArrayLike | Padded,
+    *,
+    horizontal: ArrayLike | None = None,
+    vertical: ArrayLike | None = None,
+    depthwise: ArrayLike | None = None,
+) -> Any:
+    """Mirrors each sample along the axes whose flag is set for it, copying bits.
+
+    Args:
+        x: `[..., H, W, C]` of any dtype, or a `Padded`, whose samples flip within their own sizes.
+        horizontal: A bool, or an array of them that broadcasts against the leading axes.
+        vertical: Likewise.
+        depthwise: Likewise. Naming it makes `x` a volume, `[..., D, H, W, C]`.
+
+    Returns:
+        An array, or a `Padded` if `x` is one.
+    """
+    named = {"depthwise": depthwise, "vertical": vertical, "horizontal": horizontal}
+    flags = {name: as_flags(name, flag) for name, flag in named.items() if flag is not None}
+    if not flags:
+        raise ValueError("flip needs at least one of horizontal, vertical and depthwise")
+    if "depthwise" in flags and isinstance(x, Padded):
+        raise ValueError("depthwise needs a volume, but x is a Padded batch of images")
+    return _flip(batches.as_images(x), flags)
+
+
+@functools.partial(jax.jit, inline=True)
+def _flip(x: jax.Array | Padded, flags: dict[str, jax.Array]) -> jax.Array | Padded:
+    pixels, sizes = batches.unpack(x, rank=4 if "depthwise" in flags else 3)
+    operands = [
+        Operand(name, flags.get(name, jnp.zeros((), bool)), 0)
+        for name in ("depthwise", "vertical", "horizontal")
+    ]
+    return batches.like(x, _bind(pixels, *operands, *sizes))
+
+
+def _definition(
+    x: jax.Array,
+    depthwise: jax.Array,
+    vertical: jax.Array,
+    horizontal: jax.Array,
+    sizes: jax.Array | None = None,
+) -> jax.Array:
+    if sizes is None:
+        for axis, flag in zip(
+            (-2, -3, -4)[: x.ndim - 1], (horizontal, vertical, depthwise), strict=False
+        ):
+            x = jnp.where(flag, jnp.flip(x, axis), x)
+        return x
+    for axis, (flag, size) in enumerate(
+        zip((vertical, horizontal), batches.valid_size(x, sizes), strict=True)
+    ):
+        index = jnp.arange(x.shape[axis], dtype=jnp.int32)
+        x = jnp.take(x, jnp.where(flag, size - 1 - index, index), axis, mode="clip")
+    return batches.zero_padding(x, sizes)
+
+
+def _attributes(x: jax.ShapeDtypeStruct, *_: Any) -> dict[str, Any] | None:
+    return {"volume": x.ndim == 4} if dtypes.is_whole_bytes(x.dtype) else None
+
+
+_bind = define_primitive(Kernel("flip", _definition, lambda x, *_: x, _attributes))
