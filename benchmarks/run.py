@@ -1,0 +1,104 @@
+"""Times each workload beside the installed peers, checks its result, and prints a table."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+# The peers need memory too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Results are checked against the oracles of the tests.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from helpers import assert_matches
+from jaxgpu._core import native
+from timing import microseconds
+from workloads import WORKLOADS, Workload, pixels
+
+PEERS = ["cv_cuda", "dali", "jitted_jax", "pytorch"]
+
+
+def installed_peers(names: list[str]) -> list[ModuleType]:
+    peers = []
+    for name in names:
+        try:
+            peers.append(importlib.import_module(f"peers.{name}"))
+        except ModuleNotFoundError as error:
+            print(f"Leaving out {name}: {error}", file=sys.stderr)
+    return peers
+
+
+def copy_rate() -> float:
+    """Bytes read and written in a microsecond, by a copy of 1 GiB on the device."""
+    data, copy = jnp.tile(pixels(1 << 24), 64), jax.jit(jnp.copy)
+    return 2 * data.nbytes / microseconds(lambda: copy(data), jax.block_until_ready)
+
+
+def check(workload: Workload, arguments: tuple, result: jax.Array) -> None:
+    for index in (0, len(result) // 2, -1):
+        expected = workload.oracle(*(np.asarray(each[index]) for each in arguments))
+        assert_matches(result[index], expected, workload.tolerance)
+
+
+def measure(workload: Workload, peers: list[ModuleType], rate: float) -> list[str]:
+    arguments, call = workload.arguments(), jax.jit(workload.call)
+    result = call(*arguments)
+    check(workload, arguments, result)
+    floor = sum(leaf.nbytes for leaf in jax.tree.leaves((arguments, result))) / rate
+    ours = microseconds(lambda: call(*arguments), jax.block_until_ready)
+    theirs = [
+        min(
+            (
+                microseconds(way(*arguments), peer.wait)
+                for way in peer.WORKLOADS.get(workload.name, [])
+            ),
+            default=None,
+        )
+        for peer in peers
+    ]
+    best = min(filter(None, theirs), default=None)
+    return [
+        workload.name,
+        *(f"{time:.0f}" if time else "" for time in (floor, ours, *theirs)),
+        f"{ours / floor:.2f}",
+        f"{best / ours:.2f}x" if best else "",
+        f"{workload.bar}x" if workload.bar else "",
+    ]
+
+
+def print_row(cells: list[str]) -> None:
+    print(
+        f"| {cells[0]:<12} | " + " | ".join(f"{cell:>8}" for cell in cells[1:]) + " |", flush=True
+    )
+
+
+def main() -> None:
+    by_name = {workload.name: workload for workload in WORKLOADS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
+    options = parser.parse_args()
+    if jax.default_backend() != "gpu" or native.problem:
+        sys.exit(native.problem or "The benchmark needs a GPU, and JAX sees none.")
+
+    peers, rate = installed_peers(options.peers), copy_rate()
+    print(
+        f"{jax.devices()[0].device_kind}, copying at {rate / 1e6:.2f} TB/s. Times in microseconds."
+    )
+    print("Peers: " + "; ".join(f"{peer.NAME} {peer.VERSION}" for peer in peers) + ".\n")
+    header = ["Workload", "Floor", "jaxgpu", *(peer.NAME for peer in peers)]
+    header += ["/ floor", "Speed-up", "Bar"]
+    print_row(header)
+    print_row(["-" * 12, *["-" * 7 + ":"] * (len(header) - 1)])
+    for name in options.only:
+        print_row(measure(by_name[name], peers, rate))
+
+
+if __name__ == "__main__":
+    main()

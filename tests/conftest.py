@@ -1,0 +1,66 @@
+import os
+
+# Tests run in parallel, and beside PyTorch and CuPy.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import numpy as np
+import pytest
+
+# Most of the suite's time goes into compiling small programs.
+jax.config.update("jax_optimization_level", "O0")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+MARKERS = {
+    "gpu": "needs an NVIDIA GPU and the CUDA kernels",
+    "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",
+    "built": "needs a build with the CUDA kernels, but no GPU",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail, rather than skip, for want of anything"
+    )
+    parser.addoption("--emulate", action="store_true", help="run the CUDA kernels on the CPU")
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+    if config.getoption("--emulate"):
+        import emulator
+
+        emulator.install()
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path.name == "emulator" and not config.getoption("--emulate")) or None
+
+
+def pytest_runtest_setup(item):
+    from jaxgpu._core import native
+
+    built = not native.problem
+    gpu = built and jax.default_backend() == "gpu"
+    available = {"gpu": gpu, "kernels": gpu or item.config.getoption("--emulate"), "built": built}
+    if item.config.getoption("--require-gpu") and not gpu:
+        pytest.fail(native.problem or "JAX sees no GPU", pytrace=False)
+    for name, meaning in MARKERS.items():
+        if item.get_closest_marker(name) and not available[name]:
+            pytest.skip(meaning)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--require-gpu"):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

@@ -1,0 +1,35 @@
+"""Runs the CUDA handlers and kernels on JAX's CPU devices, through the CUDA lowering.
+
+It checks their logic and their sharding without a GPU. It says nothing of speed, of the compiled
+device code, or of the instructions that the kernels use only on a GPU.
+"""
+
+import ctypes
+import fcntl
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import jax
+from jax.interpreters import mlir
+
+from jaxgpu._core import lowering, primitive
+
+HERE = Path(__file__).parent
+OUT = HERE.parents[1] / "build" / f"emulator-{jax.__version__}"
+
+
+def install():
+    OUT.mkdir(parents=True, exist_ok=True)
+    with open(OUT / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        variables = [f"OUT={OUT}", f"XLA={jax.ffi.include_dir()}"]
+        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", *variables], cwd=HERE, check=True)
+    library = ctypes.CDLL(str(OUT / "emulator.so"))
+    library.find_handler.restype = ctypes.c_void_p
+    for kernel, each in primitive.primitives.items():
+        handler = jax.ffi.pycapsule(ctypes.c_void_p(library.find_handler(kernel.target.encode())))
+        jax.ffi.register_ffi_target(kernel.target, handler, platform="cpu")
+        jax.ffi.register_ffi_target_as_batch_partitionable(kernel.target)
+        mlir.register_lowering(each, functools.partial(lowering.to_handler, kernel), platform="cpu")

@@ -1,0 +1,96 @@
+"""Test data and comparisons."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import skimage.data
+
+import jaxgpu as jg
+from jaxgpu._core.primitive import plain_jax
+
+DTYPES = ["uint8", "uint16", "float16", "bfloat16", "float32"]
+SCALES = {"uint8": 255, "uint16": 65535}
+
+
+def scale_of(dtype):
+    return SCALES.get(jnp.dtype(dtype).name, 1)
+
+
+def noise(rng, shape, dtype="float32"):
+    """Random pixels over the whole of the dtype's scale."""
+    if scale_of(dtype) > 1:
+        return rng.integers(0, scale_of(dtype) + 1, shape).astype(dtype)
+    return rng.random(shape).astype(jnp.dtype(dtype))
+
+
+def random_bits(rng, shape, dtype):
+    """Any bit patterns, NaNs with payloads among them."""
+    dtype = jnp.dtype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    return rng.integers(0, 256, (*shape, dtype.itemsize), np.uint8).view(dtype)[..., 0]
+
+
+@functools.cache
+def _photo():
+    return skimage.data.astronaut()[40:170, 150:301]
+
+
+def photo(dtype="uint8"):
+    """A 130 x 151 RGB photograph."""
+    return (_photo() * (scale_of(dtype) / 255)).astype(jnp.dtype(dtype))
+
+
+def unit(pixels):
+    """In float64 and the 0..1 scale."""
+    return np.asarray(pixels).astype(np.float64) / scale_of(pixels.dtype)
+
+
+def assert_same_bits(got, expected):
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert got.tobytes() == expected.tobytes()
+
+
+def assert_matches(got, expected, tolerance):
+    """Compares pixels with a float64 oracle in the 0..1 scale, allowing for one rounding."""
+    assert got.shape == expected.shape
+    scale = scale_of(got.dtype)
+    if scale == 1:
+        rounding = float(jnp.finfo(got.dtype).eps) / 2
+        np.testing.assert_allclose(unit(got), expected, atol=tolerance, rtol=rounding)
+        return
+    codes, exact = unit(got) * scale, np.clip(expected, 0, 1) * scale
+    np.testing.assert_allclose(codes, exact, atol=0.5 + tolerance * scale, rtol=0)
+    # A wide tolerance would hide truncation.
+    assert exact.size < 2000 or abs((codes - np.round(exact)).mean()) < 0.05
+
+
+def assert_agree(got, expected, tolerance=2e-5):
+    """Compares two results of one op, as pytrees, which may round a value in opposite ways."""
+    assert jax.tree.structure(got) == jax.tree.structure(expected)
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        scale = scale_of(a.dtype)
+        step = float(jnp.finfo(a.dtype).eps) if jnp.issubdtype(a.dtype, jnp.floating) else 0
+        level = 1.001 / scale if scale > 1 else 0
+        np.testing.assert_allclose(unit(a), unit(b), atol=tolerance + level, rtol=step)
+
+
+def plain(function, *args, **kwargs):
+    """Calls `function` with every op lowered to its plain-JAX definition."""
+    with plain_jax(True):
+        return function(*args, **kwargs)
+
+
+def dirty_padded(rng, images, size):
+    """A Padded batch whose padding holds garbage."""
+    batch = jg.Padded.from_list(images, size=size)
+    dtype = batch.data.dtype
+    garbage = np.full_like(batch.data, np.nan) if jnp.issubdtype(dtype, jnp.floating) else None
+    data = random_bits(rng, batch.data.shape, dtype) if garbage is None else garbage
+    for slot, image in zip(data, images, strict=True):
+        slot[: image.shape[0], : image.shape[1]] = image
+    return jg.Padded(data, batch.sizes)

@@ -1,0 +1,96 @@
+"""The table of ops that the generic tests run over. A new op adds its rows here."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+import jaxgpu as jg
+from helpers import noise
+
+
+@dataclasses.dataclass(frozen=True)
+class Op:
+    name: str
+    target: str
+    # Takes the images, then the parameters.
+    call: Callable
+    # Draws the per-sample parameters, given a generator and their leading shape.
+    parameters: Callable = lambda rng, batch: ()
+    # The shape of one sample for a nominal height and width.
+    sample: Callable = lambda h, w: (h, w, 3)
+    padded: bool = False
+    tolerance: float = 2e-5
+
+    def arguments(self, rng, batch, size=(20, 34), dtype="float32", parameter_batch=None):
+        x = noise(rng, (*batch, *self.sample(*size)), dtype)
+        if self.padded:
+            x = jg.Padded(x, rng.integers(0, np.add(size, 1), (*batch, 2), np.int32))
+        return x, *self.parameters(rng, batch if parameter_batch is None else parameter_batch)
+
+
+def flags(count):
+    return lambda rng, batch: tuple(np.asarray(rng.random(batch) < 0.5) for _ in range(count))
+
+
+def matrices(rng, batch, rows=3):
+    spread = np.array([[0.2, 0.3, 4], [0.3, 0.2, 4], [0.003, 0.003, 0]])
+    return (np.eye(3) + spread * rng.uniform(-1, 1, (*batch, 3, 3))).astype("float32")[
+        ..., :rows, :
+    ]
+
+
+def matrix_and_fill(rows):
+    return lambda rng, batch: (matrices(rng, batch, rows), noise(rng, (*batch, 3)))
+
+
+def whole_pixel_shifts(rng, batch):
+    """Matrices that keep points clear of the ties at which roundings pick different pixels."""
+    matrix = np.tile(np.eye(2, 3, dtype="float32"), (*batch, 1, 1))
+    matrix[..., 2] = rng.integers(-5, 5, (*batch, 2)) + 0.25
+    return (matrix,)
+
+
+def with_padded(*ops):
+    return [*ops, *(dataclasses.replace(op, name=f"{op.name}-padded", padded=True) for op in ops)]
+
+
+OPS = [
+    *with_padded(
+        Op("flip", "jaxgpu_flip", lambda x, h, v: jg.flip(x, horizontal=h, vertical=v), flags(2)),
+        Op("ycbcr", "jaxgpu_convert_color", lambda x: jg.convert_color(x, "rgb", "ycbcr")),
+        Op(
+            "warp",
+            "jaxgpu_warp",
+            lambda x, m, f: jg.warp(x, m, fill=f),
+            matrix_and_fill(2),
+            tolerance=1e-4,
+        ),
+        Op(
+            "warp-cubic",
+            "jaxgpu_warp",
+            lambda x, m, f: jg.warp(x, m, (17, 23), method="cubic", border="reflect", fill=f),
+            matrix_and_fill(3),
+            tolerance=1e-4,
+        ),
+    ),
+    Op(
+        "warp-nearest",
+        "jaxgpu_warp",
+        lambda x, m: jg.warp(x, m, method="nearest"),
+        whole_pixel_shifts,
+    ),
+    Op(
+        "flip-volume",
+        "jaxgpu_flip",
+        lambda x, d, h: jg.flip(x, depthwise=d, horizontal=h),
+        flags(2),
+        sample=lambda h, w: (3, h, w, 2),
+    ),
+    Op(
+        "nv12",
+        "jaxgpu_convert_color",
+        lambda x: jg.convert_color(x, "nv12", "rgb"),
+        sample=lambda h, w: (h // 2 * 3, w // 2 * 2, 1),
+    ),
+]

@@ -1,0 +1,44 @@
+"""Other people's implementations, behind jaxgpu's conventions. All work in float64."""
+
+import numpy as np
+import scipy.ndimage
+
+# From ITU-R BT.601, BT.709 and BT.2020: the luma weights, then the divisors of B - Y and R - Y.
+ITU = {
+    "bt601": ([0.299, 0.587, 0.114], 1.772, 1.402),
+    "bt709": ([0.2126, 0.7152, 0.0722], 1.8556, 1.5748),
+    "bt2020": ([0.2627, 0.6780, 0.0593], 1.8814, 1.4746),
+}
+SCIPY_MODES = {
+    "constant": "grid-constant",
+    "edge": "nearest",
+    "reflect": "mirror",
+    "symmetric": "reflect",
+    "wrap": "grid-wrap",
+}
+
+
+def itu_ycbcr(rgb, standard="bt601", full_range=True):
+    weights, blue, red = ITU[standard]
+    y = rgb @ weights
+    cb, cr = (rgb[..., 2] - y) / blue, (rgb[..., 0] - y) / red
+    if full_range:
+        return np.stack([255 * y, 255 * cb + 128, 255 * cr + 128], -1) / 255
+    return np.stack([219 * y + 16, 224 * cb + 128, 224 * cr + 128], -1) / 255
+
+
+def source_points(backward, size):
+    """Where a destination-to-source matrix takes each pixel centre, as `[h, w, 2]` of (x, y)."""
+    y, x = np.mgrid[: size[0], : size[1]] + 0.5
+    mapped = np.stack([x, y, np.ones_like(x)], -1) @ np.asarray(backward, "float64").T
+    return mapped[..., :2] / (mapped[..., 2:] if len(backward) == 3 else 1)
+
+
+def scipy_sample(image, points, border, fill=0.0, order=1):
+    indices = np.moveaxis(points[..., ::-1], -1, 0) - 0.5
+    fills = np.broadcast_to(fill, image.shape[-1:])
+    planes = [
+        scipy.ndimage.map_coordinates(plane, indices, order=order, mode=SCIPY_MODES[border], cval=f)
+        for plane, f in zip(np.moveaxis(image, -1, 0), fills, strict=True)
+    ]
+    return np.stack(planes, -1)
