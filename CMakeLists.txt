@@ -31,7 +31,11 @@ if(JAXGPU_CUDA)
   check_language(CUDA)
 endif()
 
-nanobind_add_module(_native STABLE_ABI NB_DOMAIN jaxgpu NB_SUPPRESS_WARNINGS NOMINSIZE ffi/module.cc)
+find_package(Threads REQUIRED)
+file(GLOB exchange_sources CONFIGURE_DEPENDS ffi/exchange/*.cc)
+nanobind_add_module(_native STABLE_ABI NB_DOMAIN jaxgpu NB_SUPPRESS_WARNINGS NOMINSIZE
+                    ffi/module.cc ${exchange_sources})
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(_native PRIVATE ffi)
 target_compile_options(_native PRIVATE -Wall -Wextra)
 install(TARGETS _native LIBRARY DESTINATION jaxgpu)

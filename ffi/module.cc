@@ -1,5 +1,7 @@
 #include <nanobind/nanobind.h>
 
+#include "exchange/bindings.h"
+
 #ifdef JAXGPU_CUDA
 #include "handlers/registry.h"
 #endif
@@ -15,4 +17,10 @@ NB_MODULE(_native, module) {
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
 #endif
   module.attr("handlers") = targets;
+
+  // Users hold shared arrays in globals until the process ends.
+  nb::set_leak_warnings(false);
+  nb::module_ exchange = module.def_submodule("exchange");
+  jaxgpu::bind_queue(exchange);
+  jaxgpu::bind_tensor(exchange);
 }

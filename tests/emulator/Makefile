@@ -2,7 +2,7 @@
 FFI := ../../ffi
 VPATH := $(FFI)
 # A GPU faults on a misaligned access, where a CPU would let it pass.
-FLAGS := -std=c++20 -O1 -fPIC -MMD -fno-strict-aliasing -I. -I$(FFI) -isystem $(XLA) \
+FLAGS := -std=c++20 -O1 -fPIC -MMD -MP -fno-strict-aliasing -I. -I$(FFI) -isystem $(XLA) \
   -fsanitize=alignment -fno-sanitize-recover=all
 SOURCES := runtime.cc $(patsubst $(FFI)/%,%,$(wildcard $(FFI)/kernels/*.cu $(FFI)/handlers/*.cc))
 OBJECTS := $(SOURCES:%=$(OUT)/%.o)

@@ -28,8 +28,9 @@ def install():
         subprocess.run(["make", "-s", f"-j{os.cpu_count()}", *variables], cwd=HERE, check=True)
     library = ctypes.CDLL(str(OUT / "emulator.so"))
     library.find_handler.restype = ctypes.c_void_p
+    for target in ["jaxgpu_copy_view", *(kernel.target for kernel in primitive.primitives)]:
+        handler = jax.ffi.pycapsule(ctypes.c_void_p(library.find_handler(target.encode())))
+        jax.ffi.register_ffi_target(target, handler, platform="cpu")
+        jax.ffi.register_ffi_target_as_batch_partitionable(target)
     for kernel, each in primitive.primitives.items():
-        handler = jax.ffi.pycapsule(ctypes.c_void_p(library.find_handler(kernel.target.encode())))
-        jax.ffi.register_ffi_target(kernel.target, handler, platform="cpu")
-        jax.ffi.register_ffi_target_as_batch_partitionable(kernel.target)
         mlir.register_lowering(each, functools.partial(lowering.to_handler, kernel), platform="cpu")

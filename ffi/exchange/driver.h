@@ -1,0 +1,68 @@
+// All that the exchange asks of CUDA. Tests put a fake behind it.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+
+namespace jaxgpu {
+
+struct Stream {
+  // As in DLPack and in the driver.
+  static constexpr uintptr_t kLegacy = 1, kPerThread = 2;
+
+  int device;
+  uintptr_t handle;
+
+  auto operator<=>(const Stream&) const = default;
+};
+
+struct Event {
+  int device;
+  void* handle;
+};
+
+// Something to call, exactly once, when memory is no longer needed.
+struct Owner {
+  void (*release)(void*);
+  void* context;
+};
+
+struct DriverError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+
+// A call that fails throws DriverError and has changed nothing.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  // Sets the calling thread's capture mode, and returns the one before. In the relaxed mode, calls
+  // such as event queries and frees leave captures in progress intact.
+  static constexpr int kRelaxed = 2;
+  virtual int exchange_capture_mode(int mode) = 0;
+  // For the legacy stream: whether any blocking stream is.
+  virtual bool is_capturing(Stream stream) = 0;
+
+  virtual Stream create_stream(int device, bool blocking) = 0;
+  virtual Event create_event(int device) = 0;
+  virtual void record(Event event, Stream stream) = 0;
+  virtual bool is_done(Event event) = 0;
+  virtual void wait(Stream stream, Event event) = 0;
+
+  // A user object calls its owner when its last reference is gone. The caller gets the first.
+  virtual void* create_user_object(int device, Owner owner) = 0;
+  virtual void move_to_captured_graph(void* user_object, Stream stream) = 0;
+  virtual void release_user_object(int device, void* user_object) = 0;
+
+  // The device that `address` is on, or nothing for page-locked host memory. Throws for any other.
+  virtual std::optional<int> locate(uintptr_t address) = 0;
+  // Blocks the calling thread, so only an exchange that was asked to may call it.
+  virtual void synchronize(Stream stream) = 0;
+};
+
+// The real one. It loads no library until a GPU tensor needs it.
+Driver& cuda_driver();
+
+}  // namespace jaxgpu

@@ -1,0 +1,246 @@
+#include "exchange/release_queue.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace jaxgpu {
+namespace {
+
+using std::chrono::microseconds, std::chrono::milliseconds, std::chrono::seconds;
+
+// Drops that come this close together share an event, and share one turn of the GIL.
+constexpr auto kBatchWindow = microseconds(1500);
+constexpr auto kLongestWaitForRoom = seconds(1), kLongestStall = seconds(5);
+constexpr auto kNever = Clock::time_point::max();
+
+void name_this_thread([[maybe_unused]] const char* name) {
+#ifdef __linux__
+  pthread_setname_np(pthread_self(), name);
+#endif
+}
+
+}  // namespace
+
+ReleaseQueue::ReleaseQueue(Driver& driver, BatchRunner run_batch)
+    : driver_(driver), run_batch_(std::move(run_batch)), markers_(driver) {
+  const std::lock_guard lock(mutex_);
+  fencing_ = std::thread(&ReleaseQueue::fence_leases, this);
+  releasing_ = std::thread(&ReleaseQueue::release_leases, this);
+  releasing_id_ = releasing_.get_id();
+}
+
+ReleaseQueue::~ReleaseQueue() {
+  shut_down(Clock::now());
+  fencing_.join();
+  releasing_.join();
+}
+
+Lease* ReleaseQueue::lend(Lease lease) {
+  std::sort(lease.streams.begin(), lease.streams.end());
+  lease.streams.erase(std::unique(lease.streams.begin(), lease.streams.end()), lease.streams.end());
+  lease.queue = this;
+  const std::lock_guard lock(mutex_);
+  const auto position = live_.insert(live_.end(), std::move(lease));
+  position->position = position;
+  stats_.live_bytes += position->bytes;
+  return &*position;
+}
+
+void ReleaseQueue::drop(void* pointer) {
+  Lease& lease = *static_cast<Lease*>(pointer);
+  ReleaseQueue& queue = *lease.queue;
+  if (queue.abandoned_) return;
+  const std::lock_guard lock(queue.mutex_);
+  if (--lease.holders > 0) return;
+  lease.drop_number = ++queue.drops_;
+  queue.pending_.splice(queue.pending_.end(), queue.live_, lease.position);
+  queue.stats_.live_bytes -= lease.bytes;
+  queue.add_pending_bytes(lease.bytes);
+  if (++queue.unseen_ == 1) queue.work_to_fence_.notify_one();
+}
+
+void ReleaseQueue::add_pending_bytes(int64_t bytes) {
+  stats_.pending_bytes += bytes;
+  over_limit_ = stats_.pending_bytes > max_pending_bytes_;
+}
+
+std::vector<Lease*> ReleaseQueue::add_stream(uintptr_t address, Stream stream,
+                                             const std::function<Owner()>& keeper) {
+  std::vector<Lease*> found;
+  const std::lock_guard lock(mutex_);
+  for (Lease& lease : live_) {
+    const bool on_device = !lease.streams.empty() && lease.streams[0].device == stream.device;
+    if (!on_device || address - lease.begin >= static_cast<uint64_t>(lease.bytes)) continue;
+    found.push_back(&lease);
+    ++lease.holders;
+    if (std::count(lease.streams.begin(), lease.streams.end(), stream)) continue;
+    lease.streams.push_back(stream);
+    lease.owners.push_back(keeper());
+  }
+  return found;
+}
+
+void ReleaseQueue::attach_to_capture(Lease* lease, Stream stream) {
+  {
+    const std::lock_guard lock(mutex_);
+    ++lease->holders;
+  }
+  // From its creation on, only the user object ends this hold, whatever becomes of it.
+  void* object = nullptr;
+  try {
+    object = driver_.create_user_object(stream.device, {drop, lease});
+    driver_.move_to_captured_graph(object, stream);
+  } catch (const DriverError&) {
+    if (object) {
+      const std::lock_guard lock(mutex_);
+      orphans_.emplace_back(stream.device, object);
+      work_to_fence_.notify_one();
+    } else {
+      drop(lease);
+    }
+    throw;
+  }
+}
+
+void ReleaseQueue::note_error(const std::string& message) {
+  ++stats_.errors;
+  stats_.last_error = message;
+}
+
+void ReleaseQueue::release_orphans(std::unique_lock<std::mutex>& lock) {
+  for (const auto& [device, object] : std::exchange(orphans_, {})) {
+    lock.unlock();
+    try {
+      driver_.release_user_object(device, object);
+      lock.lock();
+    } catch (const DriverError& error) {
+      lock.lock();
+      note_error(error.what());
+      orphans_.emplace_back(device, object);
+    }
+  }
+}
+
+void ReleaseQueue::fence_leases() {
+  name_this_thread("jaxgpu-fence");
+  Fences fences(driver_, markers_);
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    release_orphans(lock);
+    std::vector<Lease*> dropped;
+    for (auto lease = pending_.rbegin(); unseen_ > 0; --unseen_) dropped.push_back(&*lease++);
+    const size_t orphans_in_vain = orphans_.size();
+    lock.unlock();
+    const Fences::Progress progress = fences.poll(dropped);
+    lock.lock();
+
+    stats_.parked = progress.parked, stats_.failing = progress.failing;
+    stalled_since_ = progress.stalled_since;
+    for (const std::string& error : progress.errors) note_error(error);
+    passed_.insert(passed_.end(), progress.passed.begin(), progress.passed.end());
+    if (!passed_.empty()) work_to_release_.notify_one();
+
+    if (!dropped.empty()) {
+      lock.unlock();
+      std::this_thread::sleep_for(kBatchWindow);
+      lock.lock();
+    }
+    const auto due =
+        std::min(progress.next_poll, orphans_in_vain ? Clock::now() + kLongestRetry : kNever);
+    const auto has_work = [&] {
+      return stopping_ || unseen_ > 0 || orphans_.size() > orphans_in_vain;
+    };
+    if (due == kNever) {
+      work_to_fence_.wait(lock, has_work);
+    } else {
+      work_to_fence_.wait_until(lock, due, has_work);
+    }
+  }
+  --running_;
+  progress_.notify_all();
+}
+
+void ReleaseQueue::release_leases() {
+  name_this_thread("jaxgpu-release");
+  std::unique_lock lock(mutex_);
+  for (int failures = 0;;) {
+    work_to_release_.wait(lock, [&] { return stopping_ || !passed_.empty(); });
+    if (stopping_) break;
+    const std::vector<Lease*> batch = std::exchange(passed_, {});
+    lock.unlock();
+    try {
+      // An owner may free CUDA memory, which in any other mode destroys another thread's capture.
+      driver_.exchange_capture_mode(Driver::kRelaxed);
+      failures = 0;
+    } catch (const DriverError& error) {
+      failures = std::min(failures + 1, 20);
+      std::this_thread::sleep_for(back_off(failures, kLongestRetry));
+      lock.lock();
+      note_error(error.what());
+      passed_.insert(passed_.end(), batch.begin(), batch.end());
+      continue;
+    }
+    run_batch_([&] {
+      for (const Lease* lease : batch) {
+        for (const Owner& owner : lease->owners) owner.release(owner.context);
+      }
+    });
+    lock.lock();
+    for (const Lease* lease : batch) {
+      add_pending_bytes(-lease->bytes);
+      pending_.erase(lease->position);
+    }
+    stats_.released += batch.size();
+    progress_.notify_all();
+  }
+  --running_;
+  progress_.notify_all();
+}
+
+bool ReleaseQueue::flush(std::optional<Clock::time_point> deadline,
+                         const std::function<void()>& poll) {
+  std::unique_lock lock(mutex_);
+  const uint64_t last_drop = drops_;
+  while (true) {
+    if (pending_.empty() || pending_.front().drop_number > last_drop) return true;
+    const Clock::time_point now = Clock::now();
+    const bool given_up = deadline ? now >= *deadline : stalled_since_ < now - kLongestStall;
+    if (given_up || stopping_ || on_releasing_thread()) return false;
+    const Clock::time_point next_poll = now + milliseconds(50);
+    progress_.wait_until(lock, std::min(next_poll, deadline.value_or(kNever)));
+    lock.unlock();
+    poll();
+    lock.lock();
+  }
+}
+
+void ReleaseQueue::wait_for_room() {
+  std::unique_lock lock(mutex_);
+  if (on_releasing_thread()) return;
+  progress_.wait_for(lock, kLongestWaitForRoom, [&] { return stopping_ || !over_limit_; });
+}
+
+void ReleaseQueue::set_max_pending_bytes(int64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  max_pending_bytes_ = bytes;
+  add_pending_bytes(0);
+  progress_.notify_all();
+}
+
+ReleaseQueue::Stats ReleaseQueue::stats() {
+  const std::lock_guard lock(mutex_);
+  stats_.live = live_.size(), stats_.pending = pending_.size();
+  return stats_;
+}
+
+void ReleaseQueue::shut_down(Clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  work_to_fence_.notify_all();
+  work_to_release_.notify_all();
+  progress_.wait_until(lock, deadline, [&] { return running_ == 0; });
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,1 @@
+"""Tensor exchange with other libraries, over DLPack and the CUDA Array Interface."""

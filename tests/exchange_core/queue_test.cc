@@ -1,0 +1,339 @@
+// The release queue against the fake driver. tests/test_exchange_core.py builds it with sanitizers.
+#include <cstdio>
+#include <cstdlib>
+
+#include "exchange/release_queue.h"
+#include "fake_driver.h"
+
+#define CHECK(condition)                                                         \
+  if (!(condition)) {                                                            \
+    std::fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
+    std::_Exit(1);                                                               \
+  }
+
+namespace jaxgpu {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class Condition>
+bool eventually(Condition condition) {
+  const auto deadline = Clock::now() + 20s;
+  while (!condition()) {
+    if (Clock::now() > deadline) return false;
+    std::this_thread::sleep_for(100us);
+  }
+  return true;
+}
+
+// Memory that a kernel on each of some streams reads.
+struct Memory {
+  FakeDriver* driver;
+  std::vector<std::pair<Stream, int>> readers;
+  std::atomic<int> releases = 0;
+
+  static void release(void* context) {
+    Memory& memory = *static_cast<Memory*>(context);
+    for (const auto& [stream, ticket] : memory.readers) {
+      if (!memory.driver->has_finished(stream, ticket))
+        memory.driver->note_fault("freed while in use");
+    }
+    memory.driver->free_memory();
+    ++memory.releases;
+  }
+};
+
+template <class Fake = FakeDriver>
+struct World {
+  Fake driver;
+  const Stream side = driver.add_stream(false), blocking = driver.add_stream(true);
+  std::list<Memory> memories;
+  std::mutex gil;
+  ReleaseQueue queue{driver, [this](const std::function<void()>& release) {
+                       const std::lock_guard lock(gil);
+                       release();
+                     }};
+
+  Lease* lend(const std::vector<Stream>& streams, uintptr_t address = 4096) {
+    Memory& memory = memories.emplace_back(&driver);
+    for (const Stream stream : streams) memory.readers.emplace_back(stream, driver.launch(stream));
+    return queue.lend({{{Memory::release, &memory}}, address, 100, streams});
+  }
+
+  void finish_all() {
+    for (const Stream stream : {side, blocking, driver.kLegacy, driver.kPerThread})
+      driver.finish(stream);
+  }
+
+  bool flush() { return queue.flush(Clock::now() + 20s); }
+
+  // Returns once the queue has made `count` more driver calls, or has nothing left to ask about.
+  void let_it_run(int count) {
+    const int goal = driver.calls() + count;
+    CHECK(eventually([&] { return driver.calls() >= goal || queue.stats().pending == 0; }));
+  }
+
+  void check_all_released_once() {
+    CHECK(flush());
+    for (const Memory& memory : memories) CHECK(memory.releases == 1);
+    const ReleaseQueue::Stats stats = queue.stats();
+    CHECK(stats.live == 0 && stats.live_bytes == 0 && stats.pending == 0 &&
+          stats.pending_bytes == 0);
+  }
+
+  void check_no_fault() {
+    for (const std::string& fault : driver.faults()) CHECK(std::puts(fault.c_str()) && false);
+  }
+};
+
+// Leases on every kind of stream are dropped while their kernels are queued, which then finish.
+template <class Fake>
+void run_scenario(World<Fake>& w, bool with_per_thread = true) {
+  std::vector<Lease*> leases = {w.lend({}), w.lend({w.side}), w.lend({w.driver.kLegacy}),
+                                w.lend({w.blocking, w.side})};
+  if (with_per_thread) leases.push_back(w.lend({w.driver.kPerThread}));
+  for (Lease* lease : leases) ReleaseQueue::drop(lease);
+  w.let_it_run(40);
+  ReleaseQueue::drop(w.lend({w.side, w.driver.kLegacy}));
+  w.let_it_run(20);
+  w.finish_all();
+  w.let_it_run(20);
+  w.driver.set_hook({});
+  w.driver.end_capture(w.side), w.driver.end_capture(w.blocking);
+  w.check_all_released_once();
+}
+
+// Runs the scenario once for each of its driver calls, until it has no call of that number.
+template <class Disturb>
+void at_every_call(bool with_per_thread, Disturb disturb) {
+  int call = 0;
+  for (std::atomic<bool> reached = true; reached.exchange(false); ++call) {
+    World w;
+    w.driver.set_hook([&](int now) { reached = reached || now == call, disturb(w, now - call); });
+    run_scenario(w, with_per_thread);
+    w.check_no_fault();
+  }
+  CHECK(call > 60);
+}
+
+void a_failure_at_every_call() {
+  for (const int length : {1, 3}) {
+    at_every_call(true, [&](World<>&, int since) {
+      if (since >= 0 && since < length) throw DriverError("injected");
+    });
+  }
+}
+
+// Some captures end after one call, and so begin and end between the two checks around a recording.
+void a_capture_between_every_two_calls() {
+  for (const bool blocking : {false, true}) {
+    for (const int length : {1, 2, 1000}) {
+      // The per-thread stream needs an event on the legacy one, which a blocking capture forbids.
+      at_every_call(!blocking, [&](World<>& w, int since) {
+        if (since == 0) w.driver.begin_capture(blocking ? w.blocking : w.side);
+        if (since == length) w.driver.end_capture(blocking ? w.blocking : w.side);
+      });
+    }
+  }
+}
+
+void the_fake_catches_an_immediate_release() {
+  struct Immediate : FakeDriver {
+    bool is_done(Event) override { return true; }
+  };
+  World<Immediate> w;
+  ReleaseQueue::drop(w.lend({w.side}));
+  CHECK(w.flush());
+  CHECK(w.driver.faults() == std::vector<std::string>{"freed while in use"});
+}
+
+void the_fake_catches_a_device_synchronising_worker() {
+  struct Synchronising : FakeDriver {
+    void record(Event event, Stream stream) override {
+      synchronize_device();
+      FakeDriver::record(event, stream);
+    }
+  };
+  World<Synchronising> w;
+  w.driver.begin_capture(w.blocking);
+  Lease* lease = w.lend({w.side});
+  w.finish_all();
+  ReleaseQueue::drop(lease);
+  CHECK(w.flush());
+  CHECK(w.driver.faults() ==
+        std::vector<std::string>{"a device synchronisation destroyed a capture"});
+}
+
+void a_slow_stream_delays_no_other() {
+  World w;
+  ReleaseQueue::drop(w.lend({w.blocking}));
+  ReleaseQueue::drop(w.lend({w.side}));
+  ReleaseQueue::drop(w.lend({w.driver.kLegacy}));
+  w.driver.finish(w.side), w.driver.finish(w.driver.kLegacy);
+  CHECK(eventually([&] { return w.queue.stats().released == 2; }));
+  CHECK(w.memories.front().releases == 0 && !w.queue.flush(Clock::now() + 5ms));
+  w.finish_all();
+  w.check_all_released_once();
+  w.check_no_fault();
+}
+
+void a_broken_driver_frees_nothing_and_is_asked_rarely() {
+  World w;
+  w.driver.set_hook([](int) { throw DriverError("sticky"); });
+  ReleaseQueue::drop(w.lend({w.side}));
+  w.finish_all();
+  const auto start = Clock::now();
+  CHECK(!w.queue.flush(std::nullopt));
+  const ReleaseQueue::Stats stats = w.queue.stats();
+  CHECK(stats.failing == 1 && stats.pending == 1 && stats.last_error == "sticky");
+  CHECK(w.driver.calls() <= 15 + (Clock::now() - start) / kLongestRetry);
+  w.driver.set_hook({});
+  w.check_all_released_once();
+}
+
+void an_idle_queue_makes_no_call() {
+  World w;
+  run_scenario(w);
+  const int calls = w.driver.calls();
+  std::this_thread::sleep_for(50ms);
+  CHECK(w.driver.calls() == calls);
+}
+
+void a_blocked_owner_does_not_stall_fencing() {
+  World w;
+  {
+    const std::lock_guard hold(w.gil);
+    ReleaseQueue::drop(w.lend({}));
+    w.let_it_run(1);
+    ReleaseQueue::drop(w.lend({w.side}));
+    CHECK(eventually([&] { return w.driver.events_created() == 1; }));
+  }
+  w.finish_all();
+  w.check_all_released_once();
+}
+
+void a_recorded_stream_holds_the_lease() {
+  World w;
+  Lease *lease = w.lend({w.side}), *elsewhere = w.lend({w.side}, 8192);
+  w.memories.front().readers.emplace_back(w.blocking, w.driver.launch(w.blocking));
+  const auto found =
+      w.queue.add_stream(4096 + 99, w.blocking, [] { return Owner{[](void*) {}, nullptr}; });
+  CHECK(found == std::vector<Lease*>{lease});
+  for (Lease* hold : {lease, lease, elsewhere}) ReleaseQueue::drop(hold);
+  w.driver.finish(w.side);
+  CHECK(eventually([&] { return w.queue.stats().released == 1; }));
+  w.let_it_run(10);
+  w.finish_all();
+  w.check_all_released_once();
+  w.check_no_fault();
+}
+
+void a_graph_and_its_clone_hold_the_lease() {
+  World w;
+  Lease* lease = w.lend({w.side});
+  w.finish_all();
+  w.driver.begin_capture(w.side);
+  w.queue.attach_to_capture(lease, w.side);
+  ReleaseQueue::drop(lease);
+  FakeDriver::Graph graph = w.driver.end_capture(w.side), clone = graph;
+  graph.clear();
+  CHECK(w.flush() && w.queue.stats().live == 1);
+  clone.clear();
+  w.check_all_released_once();
+}
+
+void a_failed_attachment_leaks_nothing() {
+  for (const auto& [first, last] : {std::pair(0, 0), {1, 1}, {1, 2}}) {
+    World w;
+    Lease* lease = w.lend({w.side});
+    w.finish_all();
+    w.driver.begin_capture(w.side);
+    w.driver.set_hook([=](int call) {
+      if (call >= first && call <= last) throw DriverError("injected");
+    });
+    try {
+      w.queue.attach_to_capture(lease, w.side);
+      CHECK(false);
+    } catch (const DriverError&) {
+    }
+    CHECK(w.driver.end_capture(w.side).empty());
+    ReleaseQueue::drop(lease);
+    CHECK(eventually([&] { return w.queue.stats().released == 1; }));
+    w.check_all_released_once();
+  }
+}
+
+void ordering_never_joins_a_capture() {
+  for (int call = 0; call < 4; ++call) {
+    World w;
+    w.driver.set_hook([&](int now) {
+      if (now == call) w.driver.begin_capture(w.side);
+    });
+    CHECK(!w.queue.markers().order(w.side, w.blocking));
+    w.check_no_fault();
+  }
+}
+
+void past_the_limit_an_exchange_waits_but_not_for_ever() {
+  World w;
+  w.queue.set_max_pending_bytes(150);
+  ReleaseQueue::drop(w.lend({w.side}));
+  CHECK(!w.queue.is_over_limit());
+  ReleaseQueue::drop(w.lend({w.side}));
+  w.queue.wait_for_room();
+  CHECK(w.queue.is_over_limit());
+  w.finish_all();
+  w.check_all_released_once();
+  CHECK(!w.queue.is_over_limit());
+}
+
+void many_threads_drop_at_once() {
+  World w;
+  std::atomic<int> releases = 0;
+  const Owner count = {[](void* total) { ++*static_cast<std::atomic<int>*>(total); }, &releases};
+  {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < 8; ++i) {
+      threads.emplace_back([&] {
+        for (int n = 0; n < 2000; ++n) ReleaseQueue::drop(w.queue.lend({{count}, 0, 1, {w.side}}));
+        CHECK(w.flush());
+      });
+    }
+  }
+  CHECK(releases == 16000 && w.driver.events_created() < 10);
+}
+
+void after_shutting_down_or_a_fork_nothing_is_released() {
+  World w;
+  Lease *pending = w.lend({w.side}), *late = w.lend({}), *in_child = w.lend({});
+  ReleaseQueue::drop(pending);
+  w.queue.shut_down(Clock::now() + 20s);
+  w.finish_all();
+  ReleaseQueue::drop(late);
+  w.queue.abandon();
+  ReleaseQueue::drop(in_child);
+  CHECK(!w.queue.flush(std::nullopt) && w.queue.stats().released == 0 && w.queue.stats().live == 1);
+}
+
+}  // namespace
+}  // namespace jaxgpu
+
+#define RUN(test) jaxgpu::test(), std::puts("ok " #test)
+
+int main() {
+  RUN(a_failure_at_every_call);
+  RUN(a_capture_between_every_two_calls);
+  RUN(the_fake_catches_an_immediate_release);
+  RUN(the_fake_catches_a_device_synchronising_worker);
+  RUN(a_slow_stream_delays_no_other);
+  RUN(a_broken_driver_frees_nothing_and_is_asked_rarely);
+  RUN(an_idle_queue_makes_no_call);
+  RUN(a_blocked_owner_does_not_stall_fencing);
+  RUN(a_recorded_stream_holds_the_lease);
+  RUN(a_graph_and_its_clone_hold_the_lease);
+  RUN(a_failed_attachment_leaks_nothing);
+  RUN(ordering_never_joins_a_capture);
+  RUN(past_the_limit_an_exchange_waits_but_not_for_ever);
+  RUN(many_threads_drop_at_once);
+  RUN(after_shutting_down_or_a_fork_nothing_is_released);
+}
