@@ -26,12 +26,12 @@ def compare(name: str, ours: Callable[[], object], stock: Callable[[], object]) 
 
     def microseconds(call: Callable[[], object]) -> float:
         start = time.perf_counter()
-        for _ in range(1000):
+        for _ in range(500):
             call()
         jg.exchange.flush()
-        return (time.perf_counter() - start) * 1000
+        return (time.perf_counter() - start) * 2000
 
-    rounds = [(microseconds(ours), microseconds(stock)) for _ in range(7)]
+    rounds = [(microseconds(ours), microseconds(stock)) for _ in range(15)]
     own, theirs = map(statistics.median, zip(*rounds, strict=True))
     print(f"{name}: {own:.1f} us, against {theirs:.1f} us in stock JAX: {own / theirs:.2f}x")
 

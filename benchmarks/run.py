@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jaxgpu as jg
 from helpers import assert_matches
 from jaxgpu._core import native
 from timing import microseconds
@@ -41,8 +42,9 @@ def copy_rate() -> float:
 
 
 def check(workload: Workload, arguments: tuple, result: jax.Array) -> None:
+    batches = [each.to_list() if isinstance(each, jg.Packed) else each for each in arguments]
     for index in (0, len(result) // 2, -1):
-        expected = workload.oracle(*(np.asarray(each[index]) for each in arguments))
+        expected = workload.oracle(*(np.asarray(each[index]) for each in batches))
         assert_matches(result[index], expected, workload.tolerance)
 
 
@@ -50,7 +52,9 @@ def measure(workload: Workload, peers: list[ModuleType], rate: float) -> list[st
     arguments, call = workload.arguments(), jax.jit(workload.call)
     result = call(*arguments)
     check(workload, arguments, result)
-    floor = sum(leaf.nbytes for leaf in jax.tree.leaves((arguments, result))) / rate
+    all_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(arguments))
+    read = workload.bytes_read(*arguments) if workload.bytes_read else all_bytes
+    floor = (read + result.nbytes) / rate
     ours = microseconds(lambda: call(*arguments), jax.block_until_ready)
     theirs = [
         min(

@@ -14,7 +14,7 @@ import skimage.transform
 
 import jaxgpu as jg
 from helpers import unit
-from oracles import itu_ycbcr, scipy_sample, source_points
+from oracles import itu_ycbcr, pillow_resize, scipy_blur, scipy_sample, source_points
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Workload:
     # One sample's result in float64 and the 0..1 scale, from its arguments.
     oracle: Callable[..., np.ndarray]
     tolerance: float
+    # The bytes that have to be read, if not all of the arguments.
+    bytes_read: Callable[..., float] | None = None
 
 
 def pixels(*shape: int, dtype: str = "uint8", low: int = 0, high: int = 256) -> jax.Array:
@@ -73,6 +75,54 @@ def linear_warp_oracle(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 def cubic_warp_oracle(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     backward = np.asarray(jg.transforms.to_opencv(matrix), "float64")
     return skimage.transform.warp(unit(x), backward, order=3, clip=False)
+
+
+def crops(sizes: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    """Boxes of 8% to 100% of the area, 3:4 to 4:3, and their flips."""
+    generator, extents = np.random.default_rng(3), sizes[:, ::-1]
+    area = generator.uniform(0.08, 1, len(sizes)) * sizes.prod(-1)
+    ratio = (4 / 3) ** generator.uniform(-1, 1, len(sizes))
+    sides = np.minimum(np.sqrt(np.stack([area * ratio, area / ratio], -1)), extents)
+    corner = generator.uniform(0, extents - sides)
+    return jnp.floor(np.hstack([corner, corner + sides]).astype("float32")), flags(len(sizes))
+
+
+def imagenet_like() -> tuple[jg.Packed, jax.Array, jax.Array]:
+    """256 photos: most with a longer side of 500, and one in 32 several times as large."""
+    generator = np.random.default_rng(4)
+    sizes = np.stack([generator.choice([333, 334, 375, 400], 256), np.full(256, 500)], -1)
+    sizes[::32] = generator.integers(1200, 2600, (8, 2))
+    sizes[::3] = sizes[::3, ::-1]
+    images = [generator.integers(0, 256, (*size, 3), np.uint8) for size in sizes]
+    return jax.device_put(jg.Packed.from_list(images)), *crops(sizes)
+
+
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+
+
+def train_crop(x: Any, box: jax.Array, flip: jax.Array) -> jax.Array:
+    return jg.crop_resize(x, box, (224, 224), flip=flip, mean=MEAN, std=STD, dtype=jnp.bfloat16)
+
+
+def train_crop_oracle(x: np.ndarray, box: np.ndarray, flip: bool) -> np.ndarray:
+    return (pillow_resize(unit(x), (224, 224), box=box)[:, :: -1 if flip else 1] - MEAN) / STD
+
+
+def bytes_in_boxes(_: Any, box: jax.Array, __: Any) -> float:
+    return 3 * float((box[:, 2:] - box[:, :2]).prod(-1).sum())
+
+
+def resizing(
+    name: str, bar: float, images: Callable[[], jax.Array], side: int, method: str
+) -> Workload:
+    return Workload(
+        name,
+        bar,
+        lambda: (images(),),
+        lambda x: jg.resize(x, (side, side), method=method),
+        lambda x: pillow_resize(unit(x), (side, side), method),
+        1e-4,
+    )
 
 
 WARP_TOLERANCE = 4e-7 * 512
@@ -141,5 +191,28 @@ WORKLOADS = [
         lambda x, matrix: jg.warp(x, matrix, inverse=True),
         linear_warp_oracle,
         WARP_TOLERANCE,
+    ),
+    resizing("resize_down", 3.5, frames, 224, "linear"),
+    resizing("resize_cubic", 2.2, squares, 224, "cubic"),
+    resizing("resize_up", 1.25, lambda: pixels(64, 256, 256, 3, dtype="float32"), 512, "linear"),
+    Workload(
+        "train_crop",
+        4,
+        lambda: (squares(), *crops(np.full((256, 2), 512))),
+        train_crop,
+        train_crop_oracle,
+        1e-4,
+        bytes_in_boxes,
+    ),
+    Workload(
+        "packed_crop", None, imagenet_like, train_crop, train_crop_oracle, 1e-4, bytes_in_boxes
+    ),
+    Workload(
+        "blur",
+        7,
+        lambda: (pixels(1024, 224, 224, 3), 0.1 + 1.9 * pixels(1024, dtype="float32")),
+        lambda x, sigma: jg.gaussian_blur(x, sigma, radius=6),
+        lambda x, sigma: scipy_blur(unit(x), sigma, 6),
+        5e-6,
     ),
 ]

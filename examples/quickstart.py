@@ -1,4 +1,4 @@
-"""Flips, converts and warps photos of any sizes in one jitted call, and writes a contact sheet."""
+"""Resizes, flips, warps and crops photos of any sizes in one jitted call, for a contact sheet."""
 
 import argparse
 
@@ -11,33 +11,48 @@ from PIL import Image, ImageOps
 import jaxgpu as jg
 
 SIDE = 224
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
 def load(path: str) -> np.ndarray:
     return np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
 
 
+def training_crop(photos: jg.Padded, key: jax.Array) -> jax.Array:
+    """A random box and flip of each photo, as normalised bfloat16, in one pass."""
+    keys, count = jax.random.split(key, 3), len(photos.sizes)
+    extent = photos.sizes[:, ::-1].astype("float32")
+    side = extent.min(-1, keepdims=True) * jax.random.uniform(keys[0], (count, 1), minval=0.3)
+    corner = (extent - side) * jax.random.uniform(keys[1], (count, 2))
+    box, flip = jnp.hstack([corner, corner + side]), jax.random.bernoulli(keys[2], shape=(count,))
+    return jg.crop_resize(
+        photos, box, (SIDE, SIDE), flip=flip, mean=MEAN, std=STD, dtype=jnp.bfloat16
+    )
+
+
 @jax.jit
-def views(photos: jg.Padded, degrees: jax.Array) -> list[jax.Array]:
+def views(photos: jg.Padded, key: jax.Array) -> list[jax.Array]:
     """Several `[N, SIDE, SIDE, 3]` views of the photos."""
-    height, width = photos.sizes.astype("float32").T
-    # The square around each photo, onto the thumbnail.
-    half = jnp.maximum(height, width) / 2
-    box = jnp.stack([width / 2 - half, height / 2 - half, width / 2 + half, height / 2 + half], -1)
-    fit = jg.transforms.from_box(box, (SIDE, SIDE))
-    turn = jg.transforms.rotation(degrees=degrees, center=(SIDE / 2, SIDE / 2))
+    degrees = jnp.linspace(-30, 30, len(photos.sizes))
+    turn = jg.transforms.rotation(degrees=degrees, center=photos.sizes[:, ::-1] / 2)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * SIDE
     tilt = jg.transforms.from_points(
         corners, corners + np.array([[50, 30], [-50, 30], [0, 0], [0, 0]])
     )
 
-    plain = jg.warp(photos, fit, (SIDE, SIDE), fill=255)
+    def thumbnails(batch: jg.Padded) -> jax.Array:
+        return jg.resize(batch, (SIDE, SIDE), fit="pad", fill=255)
+
+    plain = thumbnails(photos)
+    crop = training_crop(photos, key).astype("float32") * STD + MEAN
     return [
         plain,
-        jg.warp(jg.flip(photos, horizontal=True), fit, (SIDE, SIDE), fill=255),
+        thumbnails(jg.flip(photos, horizontal=True)),
         jg.convert_color(jg.convert_color(plain, "rgb", "gray"), "gray", "rgb"),
-        jg.warp(photos, jg.transforms.compose(fit, turn), (SIDE, SIDE), border="reflect"),
+        thumbnails(jg.warp(photos, turn, border="reflect")),
         jg.warp(plain, tilt, method="cubic", fill=255),
+        jg.gaussian_blur(plain, 3),
+        jg.convert_color(crop, "rgb", "rgb", dtype=jnp.uint8),
     ]
 
 
@@ -54,7 +69,7 @@ def main() -> None:
     )
     images = [load(path) for path in options.photos] or [sample() for sample in samples]
 
-    columns = views(jg.Padded.from_list(images), np.linspace(-30, 30, len(images)))
+    columns = views(jg.Padded.from_list(images), jax.random.key(0))
     Image.fromarray(np.vstack(np.concatenate(columns, axis=2))).save(options.output)
     print(f"Wrote {options.output} from {len(images)} photos on {columns[0].device.device_kind}.")
 

@@ -1,19 +1,26 @@
 """Fast GPU image kernels as JAX primitives."""
 
 from jaxgpu import exchange, transforms
-from jaxgpu._core.batches import Padded
+from jaxgpu._core.packed import Packed
+from jaxgpu._core.padded import Padded
 from jaxgpu._exchange.exporting import share, to_cupy, to_torch
 from jaxgpu._exchange.importing import asarray
+from jaxgpu._ops.blur import gaussian_blur
 from jaxgpu._ops.color import convert_color
 from jaxgpu._ops.flip import flip
+from jaxgpu._ops.resize import crop_resize, resize
 from jaxgpu._ops.warp import warp
 
 __all__ = [
+    "Packed",
     "Padded",
     "asarray",
     "convert_color",
+    "crop_resize",
     "exchange",
     "flip",
+    "gaussian_blur",
+    "resize",
     "share",
     "to_cupy",
     "to_torch",

@@ -25,6 +25,8 @@ def _self_check() -> dict[str, bool]:
     checks = {
         "flip": (jg.flip(image, horizontal=True), image[:, ::-1]),
         "convert_color": (jg.convert_color(image, "rgb", "bgr"), image[..., ::-1]),
+        "resize": (jg.resize(image.repeat(2, 0), (32, 32), method="area"), image),
+        "gaussian_blur": (jg.gaussian_blur(np.full_like(image, 7), 2), np.full_like(image, 7)),
         "warp": (jg.warp(image, quarter_turn), np.rot90(image)),
     }
     return {name: np.array_equal(got, expected) for name, (got, expected) in checks.items()}

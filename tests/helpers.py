@@ -1,6 +1,7 @@
 """Test data and comparisons."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ def noise(rng, shape, dtype="float32"):
     """Random pixels over the whole of the dtype's scale."""
     if scale_of(dtype) > 1:
         return rng.integers(0, scale_of(dtype) + 1, shape).astype(dtype)
-    return rng.random(shape).astype(jnp.dtype(dtype))
+    return np.asarray(rng.random(shape)).astype(jnp.dtype(dtype))
 
 
 def random_bits(rng, shape, dtype):
@@ -94,3 +95,17 @@ def dirty_padded(rng, images, size):
     for slot, image in zip(data, images, strict=True):
         slot[: image.shape[0], : image.shape[1]] = image
     return jg.Padded(data, batch.sizes)
+
+
+def cpu_mesh(axis_type, shape=(4,), names=("batch",)):
+    return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
+
+
+def collectives(compiled):
+    """The compiled program's collectives, but for agreeing on one scalar, such as a loop's end."""
+    found = re.findall(
+        r"= (.*) (all-gather|all-to-all|all-reduce|collective-permute)", compiled.as_text()
+    )
+    return [
+        each for each in found if each not in (("pred[]", "all-reduce"), ("s32[]", "all-reduce"))
+    ]

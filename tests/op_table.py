@@ -51,12 +51,32 @@ def whole_pixel_shifts(rng, batch):
     return (matrix,)
 
 
+def box_flip_and_mean(rng, batch):
+    box = np.float32([3, 2, 30, 18]) + rng.uniform(-6, 6, (*batch, 4)).astype("float32")
+    return box, *flags(1)(rng, batch), noise(rng, (*batch, 3))
+
+
 def with_padded(*ops):
     return [*ops, *(dataclasses.replace(op, name=f"{op.name}-padded", padded=True) for op in ops)]
 
 
 OPS = [
     *with_padded(
+        Op("resize", "jaxgpu_resize", lambda x: jg.resize(x, (13, 47), method="cubic", fit="pad")),
+        Op(
+            "crop_resize",
+            "jaxgpu_resize",
+            lambda x, box, flip, mean: jg.crop_resize(
+                x, box, (9, 11), flip=flip, mean=mean, std=0.5
+            ),
+            box_flip_and_mean,
+        ),
+        Op(
+            "blur",
+            "jaxgpu_gaussian_blur",
+            lambda x, sigma: jg.gaussian_blur(x, sigma, radius=4),
+            lambda rng, batch: (2 * noise(rng, batch),),
+        ),
         Op("flip", "jaxgpu_flip", lambda x, h, v: jg.flip(x, horizontal=h, vertical=v), flags(2)),
         Op("ycbcr", "jaxgpu_convert_color", lambda x: jg.convert_color(x, "rgb", "ycbcr")),
         Op(

@@ -1,7 +1,8 @@
-"""Other people's implementations, behind jaxgpu's conventions. All work in float64."""
+"""Other people's implementations, behind jaxgpu's conventions. All return float64."""
 
 import numpy as np
 import scipy.ndimage
+from PIL import Image
 
 # From ITU-R BT.601, BT.709 and BT.2020: the luma weights, then the divisors of B - Y and R - Y.
 ITU = {
@@ -42,3 +43,21 @@ def scipy_sample(image, points, border, fill=0.0, order=1):
         for plane, f in zip(np.moveaxis(image, -1, 0), fills, strict=True)
     ]
     return np.stack(planes, -1)
+
+
+PILLOW_FILTERS = {"linear": Image.BILINEAR, "cubic": Image.BICUBIC, "lanczos3": Image.LANCZOS}
+
+
+def pillow_resize(image, size, method="linear", box=None):
+    """In mode F, as the uint8 mode clips between its passes."""
+    box = None if box is None else tuple(map(float, box))
+    planes = [
+        Image.fromarray(plane).resize(size[::-1], PILLOW_FILTERS[method], box)
+        for plane in np.moveaxis(image.astype("float32"), -1, 0)
+    ]
+    return np.stack(planes, -1).astype("float64")
+
+
+def scipy_blur(image, sigma, radius, border="reflect"):
+    mode = SCIPY_MODES[border]
+    return scipy.ndimage.gaussian_filter(image, float(sigma), radius=radius, mode=mode, axes=(0, 1))

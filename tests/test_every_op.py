@@ -9,11 +9,9 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from helpers import DTYPES, assert_agree, assert_same_bits, plain
+from helpers import DTYPES, assert_agree, assert_same_bits, collectives, cpu_mesh, plain
 from jaxgpu._core.primitive import primitives
 from op_table import OPS
-
-COLLECTIVES = re.compile("all-gather|all-to-all|all-reduce|collective-permute")
 
 
 def over(ops):
@@ -130,13 +128,9 @@ def test_padding_is_never_read_and_sizes_are_clamped(op, rng):
     jax.tree.map(assert_same_bits, op.call(x, *parameters), expected)
 
 
-def cpu_mesh(axis_type, shape=(4,), names=("batch",)):
-    return jax.make_mesh(shape, names, (axis_type,) * len(shape), devices=jax.devices("cpu"))
-
-
 def check_sharded(op, call, sharded_args, expected, sharding):
     compiled = jax.jit(call).lower(*sharded_args).compile()
-    assert not COLLECTIVES.findall(compiled.as_text())
+    assert not collectives(compiled)
     got = compiled(*sharded_args)
     assert_agree(got, expected, op.tolerance)
     pixels = jax.tree.leaves(got)[0]

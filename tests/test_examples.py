@@ -28,10 +28,10 @@ def run_example(name, *arguments):
 def test_quickstart_on_its_own_photos(tmp_path):
     said = run_example("quickstart.py", "--output", tmp_path / "sheet.png")
     assert f"4 photos on {jax.devices()[0].device_kind}" in said
-    plain, flipped, gray, *_ = np.split(
-        np.array(Image.open(tmp_path / "sheet.png"), int), 5, axis=1
+    plain, flipped, gray, *_, crop = np.split(
+        np.array(Image.open(tmp_path / "sheet.png"), int), 7, axis=1
     )
-    assert plain.std() > 50
+    assert plain.std() > 50 and crop.std() > 40
     assert abs(plain[:, ::-1] - flipped).max() <= 1
     assert np.ptp(gray, axis=-1).max() == 0
 

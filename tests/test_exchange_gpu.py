@@ -154,6 +154,8 @@ def test_import_waits_for_a_slow_fill_but_the_host_does_not(torch, way):
         result = scaled(jg.asarray(offer(tensor)))
     assert not stream.query()
     assert (np.asarray(result) == (0 if way == "control" else 1.5)).all()
+    # Or the control's fill would land in the next test's memory.
+    stream.synchronize()
 
 
 @pytest.mark.parametrize("number", [None, 1, 2, "handle", -1])
@@ -343,17 +345,20 @@ def test_flush_lets_an_exported_array_be_donated(torch):
 
 @contextlib.contextmanager
 def capturing(library, stream):
-    """Captures in the global mode, and then yields a function that replays the graph."""
+    """Yields an object that, once the capture has ended, can replay the graph.
+
+    The mode is thread-local, as a thread of XLA's own now and then destroys a global capture.
+    """
     graph = types.SimpleNamespace()
     with library.using(stream):
         if library.module.__name__ == "torch":
             graph.own = library.module.cuda.CUDAGraph()
-            graph.own.capture_begin()
+            graph.own.capture_begin(capture_error_mode="thread_local")
             yield graph
             graph.own.capture_end()
             graph.replay = graph.own.replay
         else:
-            stream.begin_capture(library.module.cuda.runtime.streamCaptureModeGlobal)
+            stream.begin_capture(library.module.cuda.runtime.streamCaptureModeThreadLocal)
             yield graph
             graph.own = stream.end_capture()
             graph.replay = graph.own.launch
@@ -373,6 +378,8 @@ def test_captures_survive_releases_from_other_threads(library, cupy):
             [on_captured_stream, library.ours(x), jg.asarray(cupy.ndarray(64, "f4", memory))]
         )
     del on_captured_stream, memory
+    # Earlier tests' graphs and memory must not be destroyed during a capture.
+    gc.collect()
     cupy.cuda.Device().synchronize()
     before = jg.exchange.stats()
     for batch in batches:
@@ -382,7 +389,7 @@ def test_captures_survive_releases_from_other_threads(library, cupy):
             dropper.start()
             dropper.join()
             # The lease on the stream being captured is parked, so this lets the others go.
-            assert not jg.exchange.flush(0.002)
+            assert not jg.exchange.flush(0.004)
         with library.using(stream):
             graph.replay()
         stream.synchronize()
@@ -393,6 +400,48 @@ def test_captures_survive_releases_from_other_threads(library, cupy):
         jg.exchange.flush() and jg.exchange.stats()["released"] >= before["released"] + 3 * TRIALS
     )
     assert jg.exchange.stats()["errors"] == before["errors"]
+
+
+@pytest.mark.parametrize("name", ["torch", "cupy"])
+def test_global_captures_survive_releases_too(name):
+    """The strictest mode, so XLA stays off the GPU and the leases are made directly."""
+    script = f"""
+        import cupy, torch
+        from jaxgpu._exchange.queue import core
+
+        def lease(stream):
+            # Its deleter calls cudaFree, which in the default mode would destroy the capture.
+            array = cupy.ndarray(64, "f4", cupy.cuda.MemoryPointer(cupy.cuda.Memory(4 << 20), 0))
+            return core.Tensor.from_capsule(array.__dlpack__()).lend([stream], None)
+
+        own, side, counter = cupy.cuda.Stream(), torch.cuda.Stream(), torch.zeros(1, device="cuda")
+        stream = side if {name == "torch"} else torch.cuda.ExternalStream(own.ptr)
+        counter += 0
+        for _ in range({TRIALS}):
+            leases = [lease(1), lease(stream.cuda_stream)]
+            goal = jg.exchange.stats()["released"] + 1
+            with torch.cuda.stream(stream):
+                if stream is side:
+                    graph = torch.cuda.CUDAGraph()
+                    graph.capture_begin()
+                else:
+                    own.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+                counter += 1
+                threading.Thread(target=leases.clear).start()
+                while jg.exchange.stats()["released"] < goal:
+                    threading.Event().wait(1e-4)
+                if stream is side:
+                    graph.capture_end()
+                    graph.replay()
+                else:
+                    graph = own.end_capture()
+                    graph.launch(own)
+            stream.synchronize()
+            assert core.flush(None)
+            del graph
+        print(counter.item(), jg.exchange.stats()["errors"])
+    """
+    assert run_script(script) == (0, f"{TRIALS}.0 0\n", "")
 
 
 def test_control_a_device_synchronisation_destroys_a_capture():

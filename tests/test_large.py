@@ -16,6 +16,8 @@ def test_65537_images_each_with_its_own_parameters(rng):
     options = np.stack([np.rot90(x, k, (1, 2)) for k in range(4)])
     assert_same_bits(got, options[turns, np.arange(65537)])
     flags = turns < 2
+    mirrored = np.where(flags[:, None, None, None], x[:, :, ::-1], x)
+    assert_same_bits(jg.crop_resize(x, [0, 0, 2, 2], (2, 2), flip=flags), mirrored)
     assert_same_bits(
         jg.flip(x, vertical=flags), np.where(flags[:, None, None, None], x[:, ::-1], x)
     )
@@ -28,6 +30,7 @@ def test_a_side_of_70000(rng, size):
     assert_same_bits(jg.warp(x, half_turn), x[::-1, ::-1])
     assert_same_bits(jg.flip(x, horizontal=True, vertical=True), x[::-1, ::-1])
     assert_same_bits(jg.convert_color(x, "rgb", "bgr"), x[..., ::-1])
+    assert_same_bits(jg.crop_resize(x, [size[1], size[0], 0, 0], size), x[::-1, ::-1])
 
 
 def marked(shape):
@@ -54,6 +57,8 @@ def test_a_marker_past_two_to_the_31_elements_arrives(shape):
     for method in ("nearest", "linear"):
         assert_only_marker(jg.warp(x, np.eye(3), method=method), last)
         assert_only_marker(jg.warp(x, half_turn, method=method), first_pixel)
+    assert_only_marker(jg.resize(x, (height, width)), last)
+    assert_only_marker(jg.gaussian_blur(x, 0.0, radius=2), last)
     if channels == 1:
         assert_only_marker(jg.convert_color(x, "gray", "gray"), last)
     if channels == 3:

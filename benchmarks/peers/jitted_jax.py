@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
+from workloads import MEAN, STD
+
 NAME, VERSION = "JAX", f"{jax.__version__} with dm_pix {dm_pix.__version__}"
 wait = jax.block_until_ready
 
@@ -49,6 +51,24 @@ def warp(image, matrix):
     return read(image, *(row[0] * x + row[1] * y + row[2] for row in matrix))
 
 
+def resize(x, side, method):
+    return jax.image.resize(x.astype("float32"), (len(x), side, side, 3), method)
+
+
+@jax.vmap
+def train_crop(image, box, flip):
+    scale = 224 / (box[2:] - box[:2])
+    crop = jax.image.scale_and_translate(
+        image.astype("float32"), (224, 224, 3), (1, 0), scale, -box[:2] * scale, "linear"
+    )
+    return ((jnp.where(flip, crop[:, ::-1], crop) / 255 - MEAN) / STD).astype("bfloat16")
+
+
+def blur(x, _):
+    """dm_pix has one sigma for the batch."""
+    return to_bytes(dm_pix.gaussian_blur(x.astype("float32"), sigma=2.0, kernel_size=13))
+
+
 def jitted(function):
     return [lambda *arguments: functools.partial(jax.jit(function), *arguments)]
 
@@ -61,4 +81,9 @@ WORKLOADS = {
     "hsv": jitted(dm_pix.rgb_to_hsv),
     "warp_u8": jitted(lambda x, matrix: to_bytes(warp(x, matrix))),
     "warp_f32": jitted(warp),
+    "resize_down": jitted(lambda x: to_bytes(resize(x, 224, "linear"))),
+    "resize_cubic": jitted(lambda x: to_bytes(resize(x, 224, "cubic"))),
+    "resize_up": jitted(lambda x: resize(x, 512, "linear")),
+    "train_crop": jitted(train_crop),
+    "blur": jitted(blur),
 }

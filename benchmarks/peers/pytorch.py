@@ -1,8 +1,11 @@
 """PyTorch and torchvision, eager, each in the memory layout that it prefers."""
 
+import functools
+
 import torch
 import torchvision
 from torch.nn import functional
+from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as vision
 
 NAME, VERSION = "PyTorch", f"{torch.__version__} with torchvision {torchvision.__version__}"
@@ -29,9 +32,13 @@ def flip(x, _):
     return lambda: images.flip(2)
 
 
-def gray(x):
-    images = planar(x)
-    return lambda: vision.rgb_to_grayscale(images)
+def in_both_layouts(function, *options):
+    """Ways to call a function of torchvision, with one set of options for the whole batch."""
+
+    def way(convert):
+        return lambda x, *_: functools.partial(function, convert(x), *options)
+
+    return [way(planar), way(lambda x: tensor(x).permute(0, 3, 1, 2))]
 
 
 def about_centre(matrix):
@@ -56,8 +63,12 @@ def warp(mode):
 
 WORKLOADS = {
     "flip": [flip],
-    "gray": [gray],
+    "gray": in_both_layouts(vision.rgb_to_grayscale),
     "warp_u8": [warp("bilinear")],
     "warp_cubic": [warp("bicubic")],
     "warp_f32": [warp("bilinear")],
+    "resize_down": in_both_layouts(vision.resize, [224, 224]),
+    "resize_cubic": in_both_layouts(vision.resize, [224, 224], InterpolationMode.BICUBIC),
+    "resize_up": in_both_layouts(functional.interpolate, 512, None, "bilinear"),
+    "blur": in_both_layouts(vision.gaussian_blur, [13, 13], [2.0, 2.0]),
 }

@@ -9,7 +9,7 @@
 
 namespace jaxgpu {
 
-// Thread-safe. Callers are in the relaxed capture mode.
+// Thread-safe. Its calls are harmless in any capture mode.
 class Markers {
  public:
   explicit Markers(Driver& driver) : driver_(driver) {}

@@ -11,7 +11,7 @@ namespace {
 using std::chrono::microseconds, std::chrono::milliseconds, std::chrono::seconds;
 
 // Drops that come this close together share an event, and share one turn of the GIL.
-constexpr auto kBatchWindow = microseconds(1500);
+constexpr auto kBatchWindow = microseconds(2500);
 constexpr auto kLongestWaitForRoom = seconds(1), kLongestStall = seconds(5);
 constexpr auto kNever = Clock::time_point::max();
 

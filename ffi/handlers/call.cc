@@ -66,7 +66,7 @@ Target Call::target() {
           format(result_)};
 }
 
-Source Call::source(Buffer pixels, ffi::RemainingArgs extras) {
+Source Call::any_source(Buffer pixels, ffi::RemainingArgs extras) {
   Source source = {broadcast<uint8_t>(pixels),
                    {},
                    {extent(pixels, sample_rank_ - 3), extent(pixels, sample_rank_ - 2)},
@@ -75,8 +75,27 @@ Source Call::source(Buffer pixels, ffi::RemainingArgs extras) {
   if (extras.size() == 1) {
     const auto sizes = extras.get<Buffer>(0);
     require(sizes.has_value(), "sizes must be an array");
-    if (sizes.has_value()) source.sizes = per_sample<int32_t>(*sizes, ffi::S32, {2});
+    if (!sizes.has_value()) return source;
+    source.packed = extent(*sizes, 0) == 3;
+    source.sizes = per_sample<int32_t>(*sizes, ffi::S32, {source.packed ? 3 : 2});
+    require(!source.packed || source.buffer.height == 1, "a packed buffer is one row");
   }
+  return source;
+}
+
+Source Call::source(Buffer pixels, ffi::RemainingArgs extras) {
+  const Source source = any_source(pixels, extras);
+  require(!source.packed, "this op cannot read a packed batch");
+  return source;
+}
+
+Source Call::sampled_source(Buffer pixels, ffi::RemainingArgs extras) {
+  const Source source = any_source(pixels, extras);
+  const Target result = target();
+  require(source.format.channels == result.format.channels, "this op keeps the channels");
+  require(std::max({source.buffer.height, source.packed ? 0 : source.buffer.width,
+                    result.size.height, result.size.width}) <= kMaxSampledSide,
+          "this op is limited to 2^22 pixels a side");
   return source;
 }
 

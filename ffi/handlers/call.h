@@ -24,6 +24,8 @@ class Call {
 
   // Images, with their sizes as the only one of `extras` if the batch is padded.
   Source source(Buffer pixels, ffi::RemainingArgs extras);
+  // The same for an op that reads at any coordinates, whose batch may also be packed.
+  Source sampled_source(Buffer pixels, ffi::RemainingArgs extras);
 
   // An operand of `dtype` with `item` as each sample's shape.
   template <class T>
@@ -60,6 +62,7 @@ class Call {
  private:
   bool has_item_shape(Buffer buffer, std::initializer_list<int64_t> item) const;
   PixelFormat format(Buffer pixels);
+  Source any_source(Buffer pixels, ffi::RemainingArgs extras);
 
   template <class T>
   PerSample<T> broadcast(Buffer buffer) {

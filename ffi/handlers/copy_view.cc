@@ -5,7 +5,7 @@
 namespace jaxgpu {
 namespace {
 
-// Reads foreign memory around `anchor`, as only the exchange can vouch for. It is never exported.
+// Reads foreign memory around `anchor`, as only the exchange can vouch for. No op lowers to it.
 ffi::Error copy_view(cudaStream_t stream, Buffer anchor, Buffer plan, ffi::Result<Buffer> result,
                      int32_t unit_bytes) {
   Call call(*result, result->dimensions().size());

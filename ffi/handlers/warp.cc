@@ -1,7 +1,5 @@
 #include "kernels/warp.h"
 
-#include <algorithm>
-
 #include "handlers/call.h"
 
 namespace jaxgpu {
@@ -12,7 +10,7 @@ ffi::Error warp(cudaStream_t stream, Buffer pixels, Buffer matrix, Buffer fill,
                 int32_t border, bool keep_size) {
   Call call(*result, 3);
   WarpParams p = {};
-  p.source = call.source(pixels, sizes);
+  p.source = call.sampled_source(pixels, sizes);
   p.target = call.target();
   p.method = call.option(method, Method::kCubicPytorch);
   p.border = call.option(border, Border::kWrap);
@@ -22,13 +20,9 @@ ffi::Error warp(cudaStream_t stream, Buffer pixels, Buffer matrix, Buffer fill,
   p.matrix = call.per_sample<float>(matrix, ffi::F32, {p.matrix_rows, 3});
   p.fill = call.per_sample<uint8_t>(fill, p.copy_bits ? pixels.element_type() : ffi::F32,
                                     {p.source.format.channels});
-  call.require(p.source.format.channels == p.target.format.channels, "warp keeps the channels");
   call.require(p.copy_bits || (p.source.format.type != PixelType::kOpaque &&
                                p.target.format.type != PixelType::kOpaque),
                "this dtype cannot be interpolated");
-  call.require(std::max({p.source.buffer.height, p.source.buffer.width, p.target.size.height,
-                         p.target.size.width}) <= kMaxWarpSide,
-               "warp is limited to 2^22 pixels a side");
   return call.run(launch_warp, p, stream);
 }
 

@@ -27,6 +27,20 @@ __device__ inline int fold_index(int index, int extent, Border border) {
   return period - index - (border == Border::kSymmetric);
 }
 
+// Indices from some index on that read evenly spaced pixels.
+struct BorderRun {
+  int pixel, direction, length;
+};
+
+// `index` must not be one that reads `fill`.
+__device__ inline BorderRun border_run(int index, int extent, Border border) {
+  if (index >= 0 && index < extent) return {index, 1, extent - index};
+  const int pixel = fold_index(index, extent, border);
+  if (border == Border::kEdge) return {pixel, 0, index < 0 ? -index : INT32_MAX};
+  const int direction = border == Border::kWrap ? 1 : fold_index(index + 1, extent, border) - pixel;
+  return {pixel, direction, direction > 0 ? extent - pixel : direction < 0 ? pixel + 1 : 1};
+}
+
 // An int that folds as the finite whole number `position` does, and so do its near neighbours.
 __device__ inline int equivalent_index(float position, int extent, Border border) {
   constexpr float kFar = 1 << 30;

@@ -25,14 +25,19 @@ struct PixelFormat {
   bool operator==(const PixelFormat&) const = default;
 };
 
-// A dense or padded batch to read.
+// Coordinates are float32, which leaves no fraction to interpolate by beyond this side.
+constexpr int kMaxSampledSide = 1 << 22;
+
+// A dense, padded or packed batch to read. Sizes and offsets are traced values, so they are clamped
+// here and trusted everywhere else.
 struct Source {
   PerSample<uint8_t> pixels;
-  PerSample<int32_t> sizes;  // (height, width) of each sample; null in a dense batch.
-  Size buffer;
+  PerSample<int32_t> sizes;  // Height, width and, if packed, offset in pixels. Null if dense.
+  Size buffer;               // If packed, one row that holds many images.
   PixelFormat format;
+  bool packed = false;
 
-  // Sizes are traced values, so they are clamped here and trusted everywhere else.
+  // Of a sample that is not packed.
   JAXGPU_INLINE Size size(uint32_t sample) const {
     if (!sizes.data) return buffer;
     const int32_t* given = sizes[sample];
@@ -40,8 +45,16 @@ struct Source {
   }
 
   JAXGPU_INLINE Image operator[](uint32_t sample) const {
-    const Size valid = size(sample);
-    return {pixels[sample], int64_t{buffer.width} * format.bytes(), valid.height, valid.width};
+    const int64_t pixel_bytes = format.bytes();
+    if (!packed) {
+      const Size valid = size(sample);
+      return {pixels[sample], buffer.width * pixel_bytes, valid.height, valid.width};
+    }
+    const int32_t* given = sizes[sample];
+    const int offset = clamp(given[2], 0, buffer.width), room = buffer.width - offset;
+    const int width = clamp(given[1], 0, clamp(room, 0, kMaxSampledSide));
+    const int height = clamp(given[0], 0, clamp(width ? room / width : 0, 0, kMaxSampledSide));
+    return {pixels[sample] + offset * pixel_bytes, width * pixel_bytes, height, width};
   }
 };
 

@@ -5,7 +5,16 @@
 
 namespace jaxgpu {
 
-enum class Method : int32_t { kNearest = 0, kLinear = 1, kCubic = 2, kCubicPytorch = 3 };
+enum class Method : int32_t {
+  kNearest = 0,
+  kLinear = 1,
+  kCubic = 2,
+  kCubicPytorch = 3,
+  // For resizing only.
+  kLanczos3 = 4,
+  kLanczos5 = 5,
+  kArea = 6,
+};
 
 enum class Border : int32_t { kConstant = 0, kEdge = 1, kReflect = 2, kSymmetric = 3, kWrap = 4 };
 

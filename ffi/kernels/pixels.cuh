@@ -19,6 +19,12 @@ struct Values {
   __device__ const T& operator[](int i) const { return value[i]; }
 };
 
+// Adjacent elements in memory, moved at once if they make a power of two of bytes.
+template <class T, int kCount>
+struct alignas(kCount == 3 ? sizeof(T) : kCount * sizeof(T)) Elements {
+  Values<T, kCount> values;
+};
+
 // The stored value that stands for 1.
 JAXGPU_INLINE constexpr float full_scale(PixelType type) {
   return type == PixelType::kUint8 ? 255.0f : type == PixelType::kUint16 ? 65535.0f : 1.0f;
@@ -49,24 +55,28 @@ __host__ __device__ __forceinline__ auto with_pixel_type(PixelType type, Body bo
   }
 }
 
-// Element `index` of packed words, in its own scale; an integer comes times 2^-149.
+// Element `index` of a word, in its own scale; an integer comes times 2^-149.
 //
 // An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals
 // is exact and runs at full speed, which the conversion instruction does not.
+template <class T>
+__device__ __forceinline__ float unpack(uint32_t word, int index) {
+  if constexpr (sizeof(T) == 4) {
+    return __uint_as_float(word);
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    return __uint_as_float(__byte_perm(word, 0, 0x4440 + index));
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    return __uint_as_float(__byte_perm(word, 0, 0x1044 + 0x2200 * index));
+  } else {
+    const uint32_t bits = __byte_perm(word, 0, 0x4410 + 0x22 * index);
+    return std::is_integral_v<T> ? __uint_as_float(bits) : __half2float(__ushort_as_half(bits));
+  }
+}
+
 template <class T, int kCount>
 __device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
-  const uint32_t word = words.word[index * sizeof(T) / 4];
-  if constexpr (std::is_same_v<T, uint8_t>) {
-    return __uint_as_float(__byte_perm(word, 0, 0x4440 + index % 4));
-  } else if constexpr (std::is_same_v<T, uint16_t>) {
-    return __uint_as_float(index % 2 ? word >> 16 : word & 0xffff);
-  } else if constexpr (std::is_same_v<T, __half>) {
-    return __half2float(__ushort_as_half(index % 2 ? word >> 16 : word));
-  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-    return __uint_as_float(index % 2 ? word & 0xffff0000 : word << 16);
-  } else {
-    return __uint_as_float(word);
-  }
+  constexpr int kPerWord = 4 / sizeof(T);
+  return unpack<T>(words.word[index / kPerWord], index % kPerWord);
 }
 
 // 2^149 is no float32, so an unpacked integer is restored in two steps: weights are multiplied by

@@ -68,12 +68,6 @@ __device__ __forceinline__ Values<float, kTaps> tap_weights(float t, float a) {
   }
 }
 
-// Adjacent elements in memory, moved at once if they make a power of two of bytes.
-template <class T, int kCount>
-struct alignas(kCount == 3 ? sizeof(T) : kCount * sizeof(T)) Elements {
-  Values<T, kCount> values;
-};
-
 // Interpolates in float32, and converts to the result's type.
 template <class T, int kTapCount, int kChannels>
 struct Interpolator {

@@ -94,7 +94,7 @@ __device__ __forceinline__ Window find_window(const Mapping& mapping, const Tile
   }
   const auto bound = [](float position, int taps, int extent) {
     const float index = position + (taps - Reach::kBefore - Reach::kShift);
-    return min(static_cast<int>(fminf(fmaxf(index, 0.0f), kMaxWarpSide)), extent);
+    return min(static_cast<int>(fminf(fmaxf(index, 0.0f), kMaxSampledSide)), extent);
   };
   const int x = bound(low.x, 0, image.width), y = bound(low.y, 0, image.height);
   const int width = bound(high.x, Sampler::kTaps, image.width) - x;
@@ -111,7 +111,7 @@ __device__ __forceinline__ Window find_window(const Mapping& mapping, const Tile
 }
 
 // Splits x into floor(x) and a fraction without the slow conversion instructions. Beyond
-// kMaxWarpSide, and for NaN, the whole part is wrong but outside every image.
+// kMaxSampledSide, and for NaN, the whole part is wrong but outside every image.
 __device__ __forceinline__ uint32_t split(float x, float& fraction) {
   constexpr float kOnlyIntegers = 0x1.8p23f;
   const float whole = __fadd_rd(x, kOnlyIntegers);

@@ -5,9 +5,6 @@
 
 namespace jaxgpu {
 
-// Coordinates are float32, which leaves no fraction to interpolate by beyond this side.
-constexpr int kMaxWarpSide = 1 << 22;
-
 struct WarpParams {
   Source source;
   Target target;

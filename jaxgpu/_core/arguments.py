@@ -7,12 +7,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxgpu._core import dtypes
 from jaxgpu._core.primitive import Operand
 
 # A JAX or NumPy array, a scalar, or nested lists of them.
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+
+# Beyond this, a float32 coordinate has no fraction left to interpolate by.
+LOG2_MAX_SAMPLED_SIDE = 22
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -68,9 +72,23 @@ def as_size(name: str, size: Any) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-def check_sides(op: str, sides: Sequence[int], log2_limit: int) -> None:
-    if any(isinstance(side, int) and side > 2**log2_limit for side in sides):
-        raise ValueError(f"{op} is limited to 2**{log2_limit} pixels a side; got {tuple(sides)}")
+def check_sampled_sides(sides: Sequence[int]) -> None:
+    if any(isinstance(side, int) and side > 2**LOG2_MAX_SAMPLED_SIDE for side in sides):
+        raise ValueError(
+            f"x and size are limited to 2**{LOG2_MAX_SAMPLED_SIDE} pixels a side; got {sides}"
+        )
+
+
+def fill_and_dtype(
+    fill: ArrayLike, own_dtype: np.dtype, dtype: DTypeLike | None, may_copy_bits: bool
+) -> tuple[Any, np.dtype]:
+    """`fill` in the type that pixels are computed in, or copied in, and the result's dtype."""
+    if may_copy_bits and (dtype is None or dtype == own_dtype):
+        # Cast before `jit` does, which would wrap a large Python int.
+        return dtypes.narrow(as_array("fill", fill), own_dtype), own_dtype
+    dtypes.pixel_dtype("x's dtype", own_dtype)
+    result = dtypes.pixel_dtype("dtype", own_dtype if dtype is None else dtype)
+    return as_real("fill", fill).astype(dtypes.compute_dtype(own_dtype, result)), result
 
 
 def per_channel(name: str, values: jax.Array, channels: int) -> Operand:

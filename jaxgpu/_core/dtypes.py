@@ -45,6 +45,11 @@ def compute_dtype(*dtypes: np.dtype) -> np.dtype:
     return jnp.dtype("float64" if jnp.dtype("float64") in dtypes else "float32")
 
 
+def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
+    """Takes float values from the scale of `source` to that of `result`, and to its type."""
+    return narrow(values * (full_scale(result) / full_scale(source)), result)
+
+
 def narrow(values: Any, dtype: np.dtype) -> Any:
     """Casts JAX or NumPy values. Integers round to nearest and saturate, and NaN becomes 0."""
     if not jnp.issubdtype(dtype, jnp.integer) or values.dtype in (bool, dtype):

@@ -47,6 +47,7 @@ def to_definition(
     ctx: mlir.LoweringRuleContext,
     *values: Any,
     batch_ndim: int,
+    local_ndim: int,
     plain: bool,
     **options: Any,
 ) -> Any:
@@ -72,6 +73,7 @@ def to_handler(
     ctx: mlir.LoweringRuleContext,
     *values: Any,
     batch_ndim: int,
+    local_ndim: int,
     plain: bool,
     **options: Any,
 ) -> Any:
@@ -79,19 +81,28 @@ def to_handler(
     result: Any = ctx.avals_out[0]
     attributes = kernel.attributes(*samples(avals, batch_ndim), **options)
     if plain or attributes is None:
-        return to_definition(kernel, ctx, *values, batch_ndim=batch_ndim, plain=plain, **options)
+        return to_definition(
+            kernel,
+            ctx,
+            *values,
+            batch_ndim=batch_ndim,
+            local_ndim=local_ndim,
+            plain=plain,
+            **options,
+        )
 
     # A sharding rule needs plain, non-zero sizes.
     sizes = [size for aval in (*avals, result) for size in aval.shape]
     partitioned = sharding.is_partitioned(ctx) and all(isinstance(n, int) and n for n in sizes)
     # XLA's batch partitioner splits an axis of size 1 like any other, and gives wrong numbers.
+    split_ndim = batch_ndim - local_ndim
     if partitioned or not kernel.broadcasts or batch_ndim > _MAX_BROADCAST_NDIM:
-        shapes = [(*result.shape[:batch_ndim], *aval.shape[batch_ndim:]) for aval in avals]
+        shapes = [(*result.shape[:split_ndim], *aval.shape[split_ndim:]) for aval in avals]
         values = _lower_untyped(
             lambda *arrays: list(map(jnp.broadcast_to, arrays, shapes)), ctx, values
         )
         avals = list(map(jax.core.ShapedArray, shapes, (aval.dtype for aval in avals)))
 
-    extra = sharding.partitioning_attributes([*avals, result], batch_ndim if partitioned else 0)
+    extra = sharding.partitioning_attributes([*avals, result], split_ndim if partitioned else 0)
     rule = jax.ffi.ffi_lowering(kernel.target, extra_attributes=extra)
     return rule(ctx.replace(avals_in=avals), *values, **attributes)

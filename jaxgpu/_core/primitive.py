@@ -2,6 +2,7 @@
 
 Every operand of a primitive has `batch_ndim` leading axes, each of the batch's size or of size 1,
 and then the axes of one sample. Batch axes are never folded together, which would cost all-gathers.
+The last `local_ndim` batch axes stay whole on each device, so broadcasting along them is free.
 """
 
 import functools
@@ -47,7 +48,9 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
     def bind(arrays: Sequence[jax.Array], batch_ndim: int, **params: Any) -> jax.Array:
         return primitive.bind(*sharding.align(arrays, batch_ndim), batch_ndim=batch_ndim, **params)
 
-    def abstract_eval(*avals: Any, batch_ndim: int, plain: bool, **options: Any) -> Any:
+    def abstract_eval(
+        *avals: Any, batch_ndim: int, local_ndim: int, plain: bool, **options: Any
+    ) -> Any:
         sample = kernel.result(*lowering.samples(avals, batch_ndim), **options)
         return sharding.result_type(avals, batch_ndim, sample)
 
@@ -66,12 +69,12 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
     mlir.register_lowering(primitive, functools.partial(lowering.to_definition, kernel))
     mlir.register_lowering(primitive, functools.partial(lowering.to_cuda, kernel), platform="cuda")
 
-    def call(*operands: Operand, **options: Any) -> jax.Array:
+    def call(*operands: Operand, local_ndim: int = 0, **options: Any) -> jax.Array:
         batch_ndim = len(batch_shape(operands))
         arrays = [
             jnp.expand_dims(operand.array, range(batch_ndim - len(operand.batch)))
             for operand in operands
         ]
-        return bind(arrays, batch_ndim, plain=plain_jax.value, **options)
+        return bind(arrays, batch_ndim, local_ndim=local_ndim, plain=plain_jax.value, **options)
 
     return call

@@ -70,6 +70,10 @@ def _speaks_dlpack(obj: Any) -> bool:
 
 
 def _take_dlpack(obj: Any, stream: int | None) -> Any:
+    if stream and type(obj).__module__ == "torch":
+        # PyTorch takes twice as long to make a stream wait.
+        tensor = core.Tensor.from_capsule(obj.__dlpack__(stream=-1))
+        return _after(tensor, streams.torch_stream(tensor.device[1]).handle, stream)
     try:
         capsule = obj.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:
@@ -113,10 +117,8 @@ def _capturing() -> RuntimeError:
 
 
 def _after(tensor: Any, producer: int | None, consumer: int) -> Any:
-    if producer:
-        with streams.relaxed_capture_mode():
-            if not core.order(tensor.device[1], producer, consumer):
-                raise _capturing()
+    if producer and not core.order(tensor.device[1], producer, consumer):
+        raise _capturing()
     return tensor
 
 
@@ -125,9 +127,12 @@ def _allow_copy(copy: bool | None, reason: str) -> None:
         raise ValueError(f"copy=False, but this tensor needs a copy: {reason}")
 
 
+_dtype_named = functools.cache(jnp.dtype)
+
+
 def _dtypes(tensor: Any, copy: bool | None) -> tuple[np.dtype, np.dtype]:
     """The tensor's dtype, and the array's."""
-    dtype = jnp.dtype(tensor.dtype)
+    dtype = _dtype_named(tensor.dtype)
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype:
         _allow_copy(copy, f"it is {dtype}, and jax_enable_x64 is off")
@@ -198,7 +203,7 @@ class _DeviceImport:
     def __dlpack__(self, *, stream: int, **_: Any) -> Any:
         tensor = self._take(stream)
         try:
-            if tensor.device not in (self._device, (devices.CUDA_MANAGED, tensor.device[1])):
+            if tensor.device != self._device and tensor.device[0] != devices.CUDA_MANAGED:
                 raise ValueError(
                     f"device is {tensor.device} in the capsule, but {self._device} outside"
                 )

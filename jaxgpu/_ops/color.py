@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._core import batches, dtypes
+from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_static_bool, check_choice
-from jaxgpu._core.batches import Padded
 from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._ops import color_math
 from jaxgpu._ops.color_math import STANDARDS, Channels
@@ -76,14 +76,14 @@ def convert_color(
         for space in (src, dst)
     )
     result_dtype = None if dtype is None else dtypes.pixel_dtype("dtype", dtype)
-    return _convert_color(batches.as_images(x), source, target, standard, result_dtype)
+    return _convert_color(sources.as_images(x), source, target, standard, result_dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
 def _convert_color(
     x: jax.Array | Padded, src: _Coding, dst: _Coding, standard: str, dtype: np.dtype | None
 ) -> jax.Array | Padded:
-    pixels, sizes = batches.unpack(x)
+    pixels, sizes = sources.unpack(x)
     shape, own_dtype = pixels.array.shape, dtypes.pixel_dtype("x's dtype", pixels.array.dtype)
     if shape[-1] != src.channels:
         raise ValueError(f"x must be [..., {src.channels}] in {src.space}; got shape {shape}")
@@ -102,7 +102,7 @@ def _convert_color(
     for name, coding, given in (("x's dtype", src, own_dtype), ("dtype", dst, dtype)):
         if coding.space == "lab" and not dtypes.is_float(given):
             raise TypeError(f"{name} must be a float type, as lab is in CIE units; got {given}")
-    return batches.like(x, _bind(pixels, *sizes, src=src, dst=dst, standard=standard, dtype=dtype))
+    return sources.like(x, _bind(pixels, *sizes, src=src, dst=dst, standard=standard, dtype=dtype))
 
 
 def _read_frame(frame: jax.Array, space: str) -> Channels:
@@ -165,7 +165,7 @@ def _definition(
     dtype: np.dtype,
 ) -> jax.Array:
     # Zeroed first as well, so that garbage in the padding cannot reach a gradient.
-    values = batches.zero_padding(x, sizes).astype(dtypes.compute_dtype(x.dtype, dtype))
+    values = sources.zero_padding(x, sizes).astype(dtypes.compute_dtype(x.dtype, dtype))
     values = values / dtypes.full_scale(x.dtype)
     stored = _read_frame(values, src.space) if src.subsampled else jnp.unstack(values, axis=-1)
     color, alpha = stored[:3], stored[3:] or [jnp.ones_like(stored[0])]
@@ -175,7 +175,7 @@ def _definition(
         values = _write_frame(color, dst.space)
     else:
         values = jnp.stack([*color, *alpha][: dst.channels], axis=-1)
-    return batches.zero_padding(dtypes.narrow(values * dtypes.full_scale(dtype), dtype), sizes)
+    return sources.zero_padding(dtypes.narrow(values * dtypes.full_scale(dtype), dtype), sizes)
 
 
 def _result(

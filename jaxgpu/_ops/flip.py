@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxgpu._core import batches, dtypes
+from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_flags
-from jaxgpu._core.batches import Padded
 from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
 
 
@@ -37,17 +37,17 @@ def flip(
         raise ValueError("flip needs at least one of horizontal, vertical and depthwise")
     if "depthwise" in flags and isinstance(x, Padded):
         raise ValueError("depthwise needs a volume, but x is a Padded batch of images")
-    return _flip(batches.as_images(x), flags)
+    return _flip(sources.as_images(x), flags)
 
 
 @functools.partial(jax.jit, inline=True)
 def _flip(x: jax.Array | Padded, flags: dict[str, jax.Array]) -> jax.Array | Padded:
-    pixels, sizes = batches.unpack(x, rank=4 if "depthwise" in flags else 3)
+    pixels, sizes = sources.unpack(x, rank=4 if "depthwise" in flags else 3)
     operands = [
         Operand(name, flags.get(name, jnp.zeros((), bool)), 0)
         for name in ("depthwise", "vertical", "horizontal")
     ]
-    return batches.like(x, _bind(pixels, *operands, *sizes))
+    return sources.like(x, _bind(pixels, *operands, *sizes))
 
 
 def _definition(
@@ -64,11 +64,11 @@ def _definition(
             x = jnp.where(flag, jnp.flip(x, axis), x)
         return x
     for axis, (flag, size) in enumerate(
-        zip((vertical, horizontal), batches.valid_size(x, sizes), strict=True)
+        zip((vertical, horizontal), sources.Sample(x, sizes).extents, strict=True)
     ):
         index = jnp.arange(x.shape[axis], dtype=jnp.int32)
         x = jnp.take(x, jnp.where(flag, size - 1 - index, index), axis, mode="clip")
-    return batches.zero_padding(x, sizes)
+    return sources.zero_padding(x, sizes)
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgpu._core.sources import Sample
 from jaxgpu._ops import borders
 
 # Exported modules store a method's place in this list.
@@ -44,8 +45,7 @@ def _taps(position: jax.Array, extent: Any, method: str, border: str) -> list[_T
 
 
 def sample_points(
-    image: jax.Array,
-    extents: Sequence[Any],
+    image: Sample,
     positions: Sequence[jax.Array],
     fill: jax.Array,
     *,
@@ -54,21 +54,19 @@ def sample_points(
 ) -> jax.Array:
     """Returns `[*points, C]` in the dtype of `fill`, which is `[C]`.
 
-    `extents` and `positions` have an entry for each axis of `image` but the last, in its order.
+    `positions` are the rows and then the columns.
     """
     fill = jnp.broadcast_to(fill, (*positions[0].shape, *fill.shape))
-    if 0 in image.shape:
+    if 0 in image.pixels.shape:
         return fill
-    has_source = _all([*map(jnp.isfinite, positions), *(jnp.asarray(n) > 0 for n in extents)])
+    has_source = _all([*map(jnp.isfinite, positions), *(jnp.asarray(n) > 0 for n in image.extents)])
     axes = [
         _taps(jnp.where(has_source, position, 0), extent, method, border)
-        for position, extent in zip(positions, extents, strict=True)
+        for position, extent in zip(positions, image.extents, strict=True)
     ]
 
     def read(taps: Sequence[_Tap]) -> jax.Array:
-        pixels = image.at[tuple(tap.pixel for tap in taps)].get(
-            mode="promise_in_bounds", wrap_negative_indices=False
-        )
+        pixels = image.read(*(tap.pixel for tap in taps))
         inside = _all([has_source, *(tap.inside for tap in taps)])
         return jnp.where(inside[..., None], pixels.astype(fill.dtype), fill)
 

@@ -9,20 +9,18 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgpu import transforms
-from jaxgpu._core import arguments, batches, dtypes
+from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.batches import Padded
 from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.packed import Packed
+from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
 from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS, sample_points
 
-# Beyond 2**22 pixels, a float32 coordinate has no fraction left to interpolate by.
-_LOG2_MAX_SIDE = 22
-
 
 def warp(
-    x: ArrayLike | Padded,
+    x: ArrayLike | Padded | Packed,
     matrix: ArrayLike,
     size: tuple[int, int] | None = None,
     *,
@@ -36,7 +34,7 @@ def warp(
     """Moves each image by its own affine or perspective matrix.
 
     Args:
-        x: `[..., H, W, C]` or a `Padded`.
+        x: `[..., H, W, C]`, a `Padded`, or a `Packed` if `size` is given.
         matrix: `[..., 2, 3]` or `[..., 3, 3]`, from source to destination. Its leading axes
             broadcast against those of `x`. Pixel centres are at +0.5.
         size: The result's `(h, w)`. By default, the input's.
@@ -57,16 +55,10 @@ def warp(
     arguments.check_choice("border", border, BORDERS)
     if arguments.as_static_bool("antialias", antialias):
         raise ValueError("antialias must be False: warp has no antialiasing filter")
-    x = batches.as_images(x)
-    own_dtype = jax.dtypes.canonicalize_dtype((x.data if isinstance(x, Padded) else x).dtype)
-    if method == "nearest" and (dtype is None or dtype == own_dtype):
-        result_dtype = own_dtype
-        # Cast before `jit` does, which would wrap a large Python int.
-        fill = dtypes.narrow(arguments.as_array("fill", fill), own_dtype)
-    else:
-        dtypes.pixel_dtype("x's dtype", own_dtype)
-        result_dtype = dtypes.pixel_dtype("dtype", own_dtype if dtype is None else dtype)
-        fill = arguments.as_real("fill", fill).astype(dtypes.compute_dtype(own_dtype, result_dtype))
+    x = sources.as_images(x)
+    fill, result_dtype = arguments.fill_and_dtype(
+        fill, sources.dtype_of(x), dtype, method == "nearest"
+    )
     return _warp(
         x,
         arguments.as_real("matrix", matrix),
@@ -81,7 +73,7 @@ def warp(
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7), inline=True)
 def _warp(
-    x: jax.Array | Padded,
+    x: sources.Images,
     matrix: jax.Array,
     fill: jax.Array,
     size: tuple[int, int] | None,
@@ -90,26 +82,19 @@ def _warp(
     border: str,
     dtype: np.dtype,
 ) -> jax.Array | Padded:
-    pixels, sizes = batches.unpack(x)
-    height, width, channels = pixels.array.shape[-3:]
     if matrix.shape[-2:] not in ((2, 3), (3, 3)):
         raise ValueError(f"matrix must be [..., 2, 3] or [..., 3, 3]; got shape {matrix.shape}")
-    arguments.check_sides("warp", (height, width, *(size or ())), _LOG2_MAX_SIDE)
-    compute_dtype = dtypes.compute_dtype(pixels.array.dtype, dtype)
+    compute_dtype = dtypes.compute_dtype(sources.dtype_of(x), dtype)
     if not inverse:
         matrix = matrix.astype(dtypes.compute_dtype(matrix.dtype, compute_dtype))
         matrix = transforms.invert(matrix)[..., : matrix.shape[-2], :]
-    result = _bind(
-        pixels,
+    parameters = [
         Operand("matrix", matrix.astype(compute_dtype), 2),
-        arguments.per_channel("fill", fill, channels),
-        *sizes,
-        size=size,
-        method=method,
-        border=border,
-        dtype=dtype,
+        arguments.per_channel("fill", fill, sources.channels_of(x)),
+    ]
+    return sources.sample_from(
+        x, _bind, parameters, size, method=method, border=border, dtype=dtype
     )
-    return batches.like(x, result) if size is None else result
 
 
 def _definition(
@@ -132,19 +117,11 @@ def _definition(
         w = jnp.where(defined, mapped[2], 1)
         mapped = [jnp.where(defined, each / w, jnp.nan) for each in mapped[:2]]
     values = sample_points(
-        x, batches.valid_size(x, sizes), mapped[::-1], fill, method=method, border=border
+        sources.Sample(x, sizes), mapped[::-1], fill, method=method, border=border
     )
     if method != "nearest" or dtype != x.dtype:
-        values = dtypes.narrow(
-            values * (dtypes.full_scale(dtype) / dtypes.full_scale(x.dtype)), dtype
-        )
-    return values if size else batches.zero_padding(values, sizes)
-
-
-def _result(
-    x: jax.ShapeDtypeStruct, *_: Any, size: tuple[int, int] | None, dtype: np.dtype, **__: Any
-) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((*(size or x.shape[:2]), x.shape[2]), dtype)
+        values = dtypes.rescale(values, x.dtype, dtype)
+    return values if size else sources.zero_padding(values, sizes)
 
 
 def _attributes(
@@ -165,4 +142,4 @@ def _attributes(
     }
 
 
-_bind = define_primitive(Kernel("warp", _definition, _result, _attributes))
+_bind = define_primitive(Kernel("warp", _definition, sources.resampled_type, _attributes))

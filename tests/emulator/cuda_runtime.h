@@ -57,6 +57,12 @@ cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
 using std::max;
 using std::min;
 
+// A block's threads take turns, so these need no atomics.
+inline void atomicMin(int* address, int value) { *address = min(*address, value); }
+inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }
+inline void atomicMax(int* address, int value) { *address = max(*address, value); }
+
+inline float sinpif(float x) { return x == floorf(x) ? 0 : sin(M_PI * x); }
 inline int __clz(uint32_t x) { return std::countl_zero(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline float __uint_as_float(uint32_t x) { return std::bit_cast<float>(x); }

@@ -1,0 +1,68 @@
+"""Times what runs on the CPU: the plain-JAX resize beside jax.image, and packing beside a copy."""
+
+import os
+import timeit
+from collections.abc import Callable
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+import numpy as np
+
+import jaxgpu as jg
+
+generator = np.random.default_rng(0)
+
+
+def compare(name: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object]) -> None:
+    own, other = (
+        1000
+        * min(timeit.repeat(lambda call=call: jax.block_until_ready(call()), number=1, repeat=7))
+        for call in (ours, theirs)
+    )
+    print(f"{name}: {own:.1f} ms, against {other:.1f} ms for {peer}: {other / own:.2f}x")
+
+
+def resize(shape: tuple[int, ...], dtype: str, side: int, method: str) -> None:
+    x = jax.device_put(generator.integers(0, 256, shape).astype(dtype))
+    ours = jax.jit(lambda x: jg.resize(x, (side, side), method=method, dtype="float32"))
+    theirs = jax.jit(lambda x: jax.image.resize(x, (len(x), side, side, 3), method))
+    compare(f"{shape} {dtype} to {side}, {method}", lambda: ours(x), "jax.image", lambda: theirs(x))
+
+
+def crop() -> None:
+    @jax.vmap
+    def theirs(image: jax.Array, box: jax.Array) -> jax.Array:
+        scale = 224 / (box[2:] - box[:2])
+        return jax.image.scale_and_translate(
+            image, (224, 224, 3), (1, 0), scale, -box[:2] * scale, "linear"
+        )
+
+    x = jax.device_put(generator.integers(0, 256, (8, 512, 512, 3), np.uint8))
+    boxes = np.float32(generator.uniform(0, 150, (8, 4)) + np.array([0, 0, 362, 362]))
+    ours, jitted = (
+        jax.jit(lambda x, box: jg.crop_resize(x, box, (224, 224), dtype="float32")),
+        jax.jit(theirs),
+    )
+    compare("8 crops of 512 to 224", lambda: ours(x, boxes), "jax.image", lambda: jitted(x, boxes))
+
+
+def pack() -> None:
+    images = [generator.integers(0, 256, (height, 500, 3), np.uint8) for height in range(250, 506)]
+    flat = jg.Packed.from_list(images).data
+    compare(
+        f"Packing {flat.nbytes / 1e6:.0f} MB",
+        lambda: jg.Packed.from_list(images),
+        "a copy",
+        flat.copy,
+    )
+
+
+if __name__ == "__main__":
+    print(f"{os.cpu_count()} cores, JAX {jax.__version__}")
+    resize((2, 1080, 1920, 3), "uint8", 224, "linear")
+    resize((8, 512, 512, 3), "uint8", 224, "cubic")
+    resize((8, 256, 256, 3), "float32", 512, "linear")
+    resize((64, 64, 64, 3), "float32", 32, "linear")
+    crop()
+    pack()

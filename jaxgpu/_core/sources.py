@@ -1,0 +1,116 @@
+"""One way for an op to read dense, padded and packed batches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._core import arguments
+from jaxgpu._core.containers import ArrayFields
+from jaxgpu._core.packed import Packed, clamp_placement
+from jaxgpu._core.padded import Padded
+from jaxgpu._core.primitive import Operand
+
+Images = jax.Array | Padded | Packed
+
+
+def as_images(x: Any) -> Any:
+    return x if isinstance(x, ArrayFields) else arguments.as_array("x", x)
+
+
+def dtype_of(x: Images) -> np.dtype:
+    return jax.dtypes.canonicalize_dtype((x.data if isinstance(x, Padded | Packed) else x).dtype)
+
+
+def unpack(x: Images, rank: int = 3) -> tuple[Operand, list[Operand]]:
+    """The pixels of `x`, and its sizes if it has any: a primitive's first and last operands."""
+    if isinstance(x, Packed):
+        raise TypeError(
+            "x cannot be a Packed here: only resize, crop_resize, and warp with a size read one. "
+            "Use a Padded."
+        )
+    if isinstance(x, Padded):
+        return x.operands()
+    if x.ndim < rank:
+        layout = "[..., H, W, C]" if rank == 3 else "[..., D, H, W, C]"
+        raise ValueError(f"x must be {layout}; got shape {x.shape}")
+    return Operand("x", x, rank), []
+
+
+def sample_from(
+    x: Images,
+    bind: Callable[..., jax.Array],
+    parameters: Sequence[Operand],
+    size: tuple[int, int] | None,
+    **options: Any,
+) -> Any:
+    """Binds an op that reads `x` at any coordinates. With no `size`, it keeps each sample's."""
+    if isinstance(x, Packed) and size is not None:
+        arguments.check_sampled_sides(size)
+        pixels, sizes = x.operands()
+        return x.bind(bind, pixels, *parameters, *sizes, size=size, **options)
+    pixels, sizes = unpack(x)
+    arguments.check_sampled_sides((*pixels.array.shape[-3:-1], *(size or ())))
+    result = bind(pixels, *parameters, *sizes, size=size, **options)
+    return like(x, result) if size is None else result
+
+
+def resampled_type(
+    x: jax.ShapeDtypeStruct, *_: Any, size: tuple[int, int] | None, dtype: np.dtype, **__: Any
+) -> jax.ShapeDtypeStruct:
+    """One sample's result, for the ops that `sample_from` binds."""
+    return jax.ShapeDtypeStruct((*(size or x.shape[:2]), x.shape[2]), dtype)
+
+
+def channels_of(x: Images) -> int:
+    return x.data.shape[-1] if isinstance(x, Packed) else unpack(x)[0].array.shape[-1]
+
+
+def sizes_of(x: Images) -> Sequence[Any]:
+    """The height and width of each sample, as ops read them."""
+    pixels, sizes = x.operands() if isinstance(x, Packed) else unpack(x)
+    return Sample(pixels.array, sizes[0].array if sizes else None).extents
+
+
+def like(x: Images, result: jax.Array) -> jax.Array | Padded:
+    """Wraps the result of an op that keeps the size."""
+    if not isinstance(x, Padded):
+        return result
+    sizes = jnp.stack(sizes_of(x), axis=-1)
+    return Padded(result, jnp.broadcast_to(sizes, (*result.shape[:-3], 2)))
+
+
+class Sample:
+    """One image, as a plain-JAX definition gets it: a buffer, and its sizes if it has any."""
+
+    def __init__(self, pixels: jax.Array, sizes: jax.Array | None) -> None:
+        self.pixels, self.offset = pixels, None
+        self.extents: Sequence[Any] = pixels.shape[-3:-1]
+        if sizes is not None and sizes.shape[-1] == 3:
+            height, width, self.offset = clamp_placement(sizes, pixels.shape[-2])
+            # No buffer bounds the height of an image with no width, so it must cost no work.
+            self.extents = jnp.where(width > 0, height, 0), width
+        elif sizes is not None:
+            self.extents = [jnp.clip(sizes[..., i], 0, n) for i, n in enumerate(self.extents)]
+
+    def read(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
+        """The pixels at indices that lie within the extents, or are 0 where those are empty."""
+        indices: Any = rows, columns
+        if self.offset is not None:
+            indices = (
+                0,
+                jnp.minimum(
+                    self.offset + rows * self.extents[1] + columns, self.pixels.shape[1] - 1
+                ),
+            )
+        return self.pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def zero_padding(image: jax.Array, sizes: jax.Array | None) -> jax.Array:
+    if sizes is None:
+        return image
+    rows = jnp.arange(image.shape[0], dtype=jnp.int32)[:, None, None] < sizes[0]
+    columns = jnp.arange(image.shape[1], dtype=jnp.int32)[None, :, None] < sizes[1]
+    return jnp.where(rows & columns, image, jnp.zeros((), image.dtype))

@@ -1,0 +1,129 @@
+"""The taps and weights of a separable filter along one axis."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._ops import borders, point_sampling
+
+# Exported modules store a method's place in this list.
+METHODS = (*point_sampling.METHODS, "lanczos3", "lanczos5", "area")
+_RADII = {"linear": 1, "cubic": 2, "cubic-pytorch": 2, "lanczos3": 3, "lanczos5": 5}
+
+# A box that reaches beyond this has no source, which keeps every index within 32 bits.
+_FAR = 2**26
+_NARROWEST_AREA = 2**-12
+
+
+class Filter(NamedTuple):
+    # The most taps that a live output has. It is traced.
+    most_taps: jax.Array
+    # Gives each output's nth tap: its pixel, its weight, and whether it reads rather than adds 0.
+    tap: Callable[[Any], tuple[jax.Array, jax.Array, jax.Array]]
+    # False for an output that is `fill`.
+    live: jax.Array
+
+
+class Span(NamedTuple):
+    """One axis of a box, with whole and fractional parts apart so that whole boxes are exact."""
+
+    start: jax.Array
+    start_fraction: jax.Array
+    length: jax.Array
+    length_fraction: jax.Array
+
+    @classmethod
+    def between(cls, ends: jax.Array) -> "Span":
+        ends = jnp.where((abs(ends) <= _FAR).all(), ends, -1)
+        (start, end), fractions = jnp.floor(ends).astype("int32"), ends - jnp.floor(ends)
+        return cls(start, fractions[0], end - start, fractions[1] - fractions[0])
+
+    def centres(self, count: int, from_pixel_centres: bool) -> tuple[jax.Array, jax.Array]:
+        """The centres of `count` outputs, as whole pixels and fractions in 0..1."""
+        dtype = self.start_fraction.dtype
+        odd, period = 2 * jnp.arange(count, dtype="int32") + 1, 2 * count
+        along = odd.astype(dtype) / period
+        # A float quotient is near enough for the remainder to be exact in wrapping integers.
+        estimate = jnp.floor(along * self.length.astype(dtype)).astype("int32")
+        shift = count if from_pixel_centres else 0
+        carry, remainder = jnp.divmod(odd * self.length - shift - estimate * period, period)
+        rest = remainder.astype(dtype) / period + (
+            self.start_fraction + along * self.length_fraction
+        )
+        whole = self.start + estimate + carry + jnp.floor(rest).astype("int32")
+        return whole, rest - jnp.floor(rest)
+
+
+def _sin_pi(x: jax.Array) -> jax.Array:
+    """Exactly 0 at whole numbers."""
+    whole = jnp.round(x)
+    return jnp.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
+
+
+def _shape(method: str, x: jax.Array) -> jax.Array:
+    """The weight at `x` filter widths from the centre, within the radius."""
+    if method == "linear":
+        return 1 - x
+    if method.startswith("cubic"):
+        a = -0.5 if method == "cubic" else -0.75
+        return (x - 1) * jnp.where(x < 1, ((a + 2) * x - 1) * x - 1, a * (x - 2) ** 2)
+    radius, safe = _RADII[method], jnp.maximum(x, 1e-3)
+    lobes = radius * _sin_pi(safe) * _sin_pi(safe / radius) / (np.pi * safe) ** 2
+    return jnp.where(x < 1e-3, 1, lobes)
+
+
+def box_filter(span: Span, count: int, extent: Any, method: str, antialias: bool) -> Filter:
+    """Spreads `count` outputs evenly over `span`, on an axis of `extent` pixels."""
+    whole, fraction = span.centres(count, from_pixel_centres=True)
+    length = abs(span.length.astype(fraction.dtype) + span.length_fraction)
+    if method == "area":
+        half = jnp.where(length == count, 1, jnp.maximum(length / count, _NARROWEST_AREA)) / 2
+        support = half + 0.5
+
+        def weigh(d: jax.Array) -> jax.Array:
+            return jnp.minimum(d + 0.5, half) - jnp.maximum(d - 0.5, -half)
+
+    else:
+        width = jnp.where(antialias & (length > count), length / count, 1)
+        support = _RADII[method] * width
+
+        def weigh(d: jax.Array) -> jax.Array:
+            return _shape(method, abs(d) / width)
+
+    centre = whole + (fraction >= 0.5).astype("int32")
+    live = (centre >= 0) & (centre < extent)
+    first = whole + jnp.floor(fraction - support).astype("int32") + 1
+    last = whole + jnp.ceil(fraction + support).astype("int32") - 1
+    # PyTorch's cubic repeats the edge. The others stop at it, and are renormalised.
+    if method != "cubic-pytorch":
+        first, last = jnp.maximum(first, 0), jnp.minimum(last, extent - 1)
+
+    def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        index = first + n
+        weight = jnp.where(
+            index <= last, weigh((index - whole).astype(fraction.dtype) - fraction), 0
+        )
+        return borders.fold_index(index, extent, "edge")[0], weight, weight != 0
+
+    return Filter(jnp.where(live, last - first + 1, 0).max(), tap, live)
+
+
+def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, border: str) -> Filter:
+    # The floor leaves one tap, and so makes the identity of 0, negative and NaN sigmas.
+    sigma = jnp.where(sigma > 0.125, sigma, 0.125)
+    # Beyond these many sigmas, weights are below the resolution of their sum.
+    sigmas = 6 if sigma.dtype == "float32" else 9
+    reach = jnp.where(sigma > 0.125, jnp.minimum(sigmas * sigma, radius), 0).astype("int32")
+    outputs = jnp.arange(count, dtype="int32")
+
+    def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+        weight = jnp.where(
+            n <= 2 * reach, jnp.exp(-0.5 * ((n - reach).astype(sigma.dtype) / sigma) ** 2), 0
+        )
+        pixel, inside = borders.fold_index(outputs + (n - reach), extent, border)
+        return pixel, jnp.broadcast_to(weight, count), inside & (weight != 0)
+
+    return Filter(2 * reach + 1, tap, outputs < extent)

@@ -1,0 +1,232 @@
+"""Resizes images, or boxes in them, and normalises the result in the same pass."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.packed import Packed
+from jaxgpu._core.padded import Padded
+from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
+from jaxgpu._ops import borders, separable
+from jaxgpu._ops.filters import METHODS, Span, box_filter
+
+FITS = ("stretch", "pad", "crop")
+
+
+class _Options(NamedTuple):
+    size: tuple[int, int]
+    method: str
+    antialias: bool
+    dtype: np.dtype
+
+
+def resize(
+    x: ArrayLike | Padded | Packed,
+    size: tuple[int, int],
+    *,
+    method: str = "linear",
+    antialias: bool = True,
+    fit: str = "stretch",
+    fill: ArrayLike = 0,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """Resizes each image to `size`.
+
+    Args:
+        x: `[..., H, W, C]`, a `Padded` or a `Packed`.
+        size: The result's `(h, w)`.
+        method: `nearest`, `linear`, `cubic`, `cubic-pytorch`, `lanczos3`, `lanczos5` or `area`,
+            each as in `jax.image.resize`. `nearest` takes every dtype.
+        antialias: Whether to widen the filter when shrinking. `nearest` and `area` ignore it.
+        fit: `stretch`; `pad`, to keep the aspect ratio and surround the image with `fill`; or
+            `crop`, to keep it and cover the result. Both centre the image.
+        fill: A scalar or `[..., C]`, in the input's scale.
+        mean: A scalar or `[..., C]` in the 0..1 scale, subtracted last.
+        std: Likewise, and divided by.
+        dtype: The result's. By default the input's, or float32 with `mean` or `std`.
+    """
+    arguments.check_choice("fit", fit, FITS)
+    x = sources.as_images(x)
+    return _resize(x, fit, *_check(x, size, method, antialias, fill, mean, std, dtype))
+
+
+def crop_resize(
+    x: ArrayLike | Padded | Packed,
+    box: ArrayLike,
+    size: tuple[int, int],
+    *,
+    flip: ArrayLike = False,
+    method: str = "linear",
+    antialias: bool = True,
+    fill: ArrayLike = 0,
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+    dtype: DTypeLike | None = None,
+) -> jax.Array:
+    """Resizes a box of each image to `size`, as Pillow's `resize(size, box=box)` does.
+
+    Taps read past the box, stop at the image's edge and are renormalised. An output whose centre is
+    outside the image is `fill`.
+
+    Args:
+        x: `[..., H, W, C]`, a `Padded` or a `Packed`.
+        box: `[..., 4]` of `(x0, y0, x1, y1)`, which may be fractional. Its leading axes broadcast
+            against those of `x`. A reversed box mirrors, and an empty one repeats the point that it
+            is at. One that is not finite, or reaches beyond 2**26, gives `fill`.
+        size: The result's `(h, w)`.
+        flip: A bool, or an array of them, to mirror results horizontally.
+
+    The other arguments are those of `resize`.
+    """
+    x, box = sources.as_images(x), arguments.as_real("box", box)
+    if box.shape[-1:] != (4,):
+        raise ValueError(f"box must be [..., 4], (x0, y0, x1, y1); got shape {box.shape}")
+    flags = None if flip is False else arguments.as_flags("flip", flip)
+    return _crop_resize(x, box, flags, *_check(x, size, method, antialias, fill, mean, std, dtype))
+
+
+def _check(
+    x: sources.Images,
+    size: Any,
+    method: str,
+    antialias: bool,
+    fill: ArrayLike,
+    mean: ArrayLike | None,
+    std: ArrayLike | None,
+    dtype: DTypeLike | None,
+) -> tuple[tuple[Any, ...], _Options]:
+    """Returns `fill`, with the mean and std unless bits are copied, and the static options."""
+    arguments.check_choice("method", method, METHODS)
+    antialias = arguments.as_static_bool("antialias", antialias)
+    # In PyTorch and in jax.image alike, antialiasing changes the filter.
+    if method == "cubic-pytorch" and antialias:
+        method = "cubic"
+    own_dtype, normalised = sources.dtype_of(x), mean is not None or std is not None
+    if normalised and dtype is None:
+        dtype = dtypes.compute_dtype(own_dtype)
+    copies_bits = method == "nearest" and not normalised and (dtype is None or dtype == own_dtype)
+    fill, result_dtype = arguments.fill_and_dtype(fill, own_dtype, dtype, copies_bits)
+    if normalised and not dtypes.is_float(result_dtype):
+        raise TypeError(f"dtype must be a float type with mean or std; got {result_dtype}")
+    levels: tuple[Any, ...] = (fill,)
+    if not copies_bits:
+        levels += (
+            arguments.as_real("mean", 0 if mean is None else mean),
+            arguments.as_real("std", 1 if std is None else std),
+        )
+    return levels, _Options(arguments.as_size("size", size), method, antialias, result_dtype)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 3), inline=True)
+def _resize(x: sources.Images, fit: str, levels: tuple[jax.Array, ...], options: _Options) -> Any:
+    dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
+    height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
+    extra_y = extra_x = jnp.zeros_like(height)
+    if fit != "stretch":
+        # How much taller or wider the box must be, to have the result's aspect ratio.
+        rows, columns = (jnp.maximum(jnp.asarray(side), 1).astype(dtype) for side in options.size)
+        limit = jnp.maximum if fit == "pad" else jnp.minimum
+        excess = width * rows - height * columns
+        extra_y, extra_x = (
+            matrices.divide(limit(e, 0), n) / 2 for e, n in ((excess, columns), (-excess, rows))
+        )
+    box = jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
+    return _crop_resize(x, box, None, levels, options)
+
+
+@functools.partial(jax.jit, static_argnums=4, inline=True)
+@matrices.broadcasting
+def _crop_resize(
+    x: sources.Images,
+    box: jax.Array,
+    flip: jax.Array | None,
+    levels: tuple[jax.Array, ...],
+    options: _Options,
+) -> Any:
+    box = box.astype(dtypes.compute_dtype(sources.dtype_of(x), options.dtype))
+    if flip is not None:
+        batch_shape([Operand("box", box, 1), Operand("flip", flip, 0)])
+        mirrored = jnp.stack([box[..., i] for i in (2, 1, 0, 3)], axis=-1)
+        box = jnp.where(flip[..., None], mirrored, box)
+    # As one operand they cost at most one small kernel to assemble.
+    rows = [
+        arguments.per_channel(name, level.astype(levels[0].dtype), sources.channels_of(x))
+        for name, level in zip(("fill", "mean", "std"), levels, strict=False)
+    ]
+    batch_shape(rows)
+    # Unlike `stack`, `where` takes operands that are sharded in different ways.
+    stacked = rows[0].array[..., None, :]
+    for place, row in enumerate(rows[1:], start=1):
+        stacked = jnp.where(
+            np.arange(len(rows))[:, None] == place, row.array[..., None, :], stacked
+        )
+    parameters = [Operand("box", box, 1), Operand("fill, mean and std", stacked, 2)]
+    return sources.sample_from(x, _bind, parameters, **options._asdict())
+
+
+def _nearest(
+    image: sources.Sample, spans: list[Span], size: tuple[int, int], fill: jax.Array
+) -> jax.Array:
+    if 0 in image.pixels.shape:
+        return jnp.broadcast_to(fill, (*size, *fill.shape))
+    (rows, live_rows), (columns, live_columns) = (
+        borders.fold_index(span.centres(count, from_pixel_centres=False)[0], extent, "constant")
+        for span, count, extent in zip(spans, size, image.extents, strict=True)
+    )
+    pixels = image.read(rows[:, None], columns[None]).astype(fill.dtype)
+    return jnp.where(
+        live_rows[:, None, None] & live_columns[None, :, None], pixels, fill[None, None]
+    )
+
+
+def _definition(
+    x: jax.Array,
+    box: jax.Array,
+    levels: jax.Array,
+    sizes: jax.Array | None = None,
+    *,
+    size: tuple[int, int],
+    method: str,
+    antialias: bool,
+    dtype: np.dtype,
+) -> jax.Array:
+    image, spans = sources.Sample(x, sizes), [Span.between(box[1::2]), Span.between(box[0::2])]
+    if method == "nearest":
+        values = _nearest(image, spans, size, levels[0])
+    else:
+        down, across = (
+            box_filter(span, count, extent, method, antialias)
+            for span, count, extent in zip(spans, size, image.extents, strict=True)
+        )
+        values = separable.filter_image(image, down, across, levels[0])
+    if len(levels) == 1:
+        return values
+    gain = dtypes.full_scale(dtype) / dtypes.full_scale(x.dtype)
+    _, mean, std = levels[:, None, None]
+    return dtypes.narrow((values * gain - mean) / std, dtype)
+
+
+def _attributes(
+    x: jax.ShapeDtypeStruct,
+    *_: Any,
+    size: tuple[int, int],
+    method: str,
+    antialias: bool,
+    dtype: np.dtype,
+) -> dict[str, Any] | None:
+    # Nearest is one gather, which XLA fuses with whatever follows.
+    if method == "nearest" or not separable.has_kernel(x, size, dtype):
+        return None
+    return {"method": np.int32(METHODS.index(method)), "antialias": antialias}
+
+
+_bind = define_primitive(Kernel("resize", _definition, sources.resampled_type, _attributes))

@@ -1,0 +1,80 @@
+"""Applies a filter down an image and another across it, in time proportional to their taps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu._core import arguments, dtypes
+from jaxgpu._core.sources import Sample
+from jaxgpu._ops.filters import Filter
+
+# Taps in one turn of the loop, each of which rewrites the whole sum.
+_UNROLLED = 4
+# A block filters whole pixels of the source, so for wider ones plain JAX does less work.
+_MAX_KERNEL_CHANNELS, _MAX_KERNEL_ROW = 512, 2**29
+
+
+def has_kernel(x: jax.ShapeDtypeStruct, size: tuple[int, int] | None, dtype: np.dtype) -> bool:
+    _, width, channels = x.shape
+    if not dtypes.has_kernels(x.dtype, dtype) or not isinstance(channels, int):
+        return False
+    widths = [n for n in (width, (size or (0, 0))[1]) if isinstance(n, int)]
+    row = channels * min(max(widths, default=0), 2**arguments.LOG2_MAX_SAMPLED_SIDE)
+    return channels <= _MAX_KERNEL_CHANNELS and row <= _MAX_KERNEL_ROW
+
+
+def _weighted_mean(
+    along: Filter,
+    axis: int,
+    read: Callable[[jax.Array], jax.Array],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+) -> jax.Array:
+    """`read` takes a pixel for each output along `axis`, and returns values of `shape`."""
+
+    def spread(per_output: jax.Array) -> jax.Array:
+        return jnp.expand_dims(per_output, (1 - axis, 2))
+
+    def add_taps(turn: Any, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        total, weights = sums
+        for n in range(_UNROLLED):
+            pixel, weight, reads = along.tap(turn * _UNROLLED + n)
+            total += spread(weight) * jnp.where(spread(reads), read(pixel).astype(dtype), 0)
+            weights += weight
+        return total, weights
+
+    start = jnp.zeros(shape, dtype), jnp.zeros(shape[axis], dtype)
+    total, weights = jax.lax.fori_loop(
+        jnp.int32(0), (along.most_taps + _UNROLLED - 1) // _UNROLLED, add_taps, start
+    )
+    return total / spread(jnp.where(weights == 0, 1, weights))
+
+
+def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -> jax.Array:
+    """Returns `[h, w, C]` in the dtype of `fill`, which is `[C]`."""
+    shape, dtype = (*down.live.shape, *across.live.shape, *fill.shape), fill.dtype
+    if 0 in image.pixels.shape:
+        return jnp.broadcast_to(fill, shape)
+
+    def take(values: jax.Array, axis: int) -> Callable[[jax.Array], jax.Array]:
+        return lambda pixel: jnp.take(values, pixel, axis, mode="clip")
+
+    if image.offset is None:
+        rows = _weighted_mean(
+            down, 0, take(image.pixels, 0), (shape[0], *image.pixels.shape[1:]), dtype
+        )
+        values = _weighted_mean(across, 1, take(rows, 1), shape, dtype)
+    else:
+        # A packed image has no static width for an intermediate, so each output reads its window.
+        def read_rows(rows: jax.Array) -> jax.Array:
+            return _weighted_mean(
+                across, 1, lambda columns: image.read(rows[:, None], columns[None]), shape, dtype
+            )
+
+        values = _weighted_mean(down, 0, read_rows, shape, dtype)
+    return jnp.where(
+        down.live[:, None, None] & across.live[None, :, None], values, fill[None, None]
+    )
