@@ -30,7 +30,7 @@ def installed_peers(names: list[str]) -> list[ModuleType]:
     for name in names:
         try:
             peers.append(importlib.import_module(f"peers.{name}"))
-        except ModuleNotFoundError as error:
+        except ImportError as error:
             print(f"Leaving out {name}: {error}", file=sys.stderr)
     return peers
 
