@@ -21,7 +21,7 @@ void require_filterable(Call& call, const Source& source, const Target& target) 
                "this kernel is limited to 512 channels, and 2^29 elements a row");
 }
 
-ffi::Error resize(cudaStream_t stream, Buffer pixels, Buffer box, Buffer levels,
+ffi::Error resize(cudaStream_t stream, Buffer pixels, Buffer box, Buffer flip, Buffer levels,
                   ffi::RemainingArgs sizes, ffi::Result<Buffer> result, int32_t method,
                   bool antialias) {
   Call call(*result, 3);
@@ -29,6 +29,7 @@ ffi::Error resize(cudaStream_t stream, Buffer pixels, Buffer box, Buffer levels,
       .source = call.sampled_source(pixels, sizes),
       .target = call.target(),
       .box = call.per_sample<float>(box, ffi::F32, {4}),
+      .flip = call.per_sample<uint8_t>(flip, ffi::PRED, {}),
       .levels = call.per_sample<float>(levels, ffi::F32, {3, call.extent(pixels, 2)}),
       .method = call.option(method, Method::kArea),
       .antialias = antialias};
@@ -52,6 +53,7 @@ ffi::Error blur(cudaStream_t stream, Buffer pixels, Buffer sigma, ffi::Remaining
 
 JAXGPU_HANDLER("jaxgpu_resize", resize,
                bind_stream()
+                   .Arg<Buffer>()
                    .Arg<Buffer>()
                    .Arg<Buffer>()
                    .Arg<Buffer>()

@@ -35,7 +35,10 @@ class BoxFilter {
         method_(p.method) {
     constexpr float kFar = 1 << 26, kNarrowestArea = 0x1p-12f;
     count_ = axis ? p.target.size.height : p.target.size.width;
-    float start = p.box[sample][axis], end = p.box[sample][axis + 2];
+    const float* box = p.box[sample] + axis;
+    const float low = box[0], high = box[2];
+    const bool swapped = axis == 0 && *p.flip[sample];
+    float start = swapped ? high : low, end = swapped ? low : high;
     if (!(fabsf(start) <= kFar && fabsf(end) <= kFar)) start = end = -1;
     start_ = floorf(start), start_fraction_ = start - floorf(start);
     length_ = static_cast<int>(floorf(end)) - start_;
@@ -53,6 +56,9 @@ class BoxFilter {
     }
   }
 
+  __device__ bool is_reversed() const { return length_ + length_fraction_ < 0; }
+  // Of the linear filter: how much its weight falls from one pixel to the next.
+  __device__ float slope() const { return parameter_; }
   __device__ int most_taps() const { return ceilf(2 * support_); }
 
   __device__ __forceinline__ Reach reach(int output) const {
@@ -140,5 +146,39 @@ class GaussianFilter {
   int radius_;
   float exponent_;
 };
+
+// How a filtered value, in the source's scale, becomes a result.
+struct Levels {
+  float fill, gain, bias;
+};
+
+__device__ inline Levels levels_of(const ResizeParams& p, uint32_t sample, int channel,
+                                   float gain) {
+  const float* levels = p.levels[sample] + channel;
+  const int channels = p.source.format.channels;
+  const float reciprocal = 1 / levels[2 * channels];
+  return {levels[0], gain * reciprocal, -levels[channels] * reciprocal};
+}
+
+__device__ inline Levels levels_of(const BlurParams&, uint32_t, int, float gain) {
+  return {0, gain, 0};
+}
+
+// Finds one output's taps and the sum of their weights, and then drops those that read zeros.
+template <class Filter>
+__device__ __forceinline__ Reach find_taps(const Filter& filter, int output, float& total) {
+  Reach reach = filter.reach(output);
+  total = 0;
+  if (!reach.live) return reach;
+  filter.with_shape([&](auto shape) {
+#pragma unroll 1
+    for (int tap = reach.first; tap <= reach.last; ++tap)
+      total += shape(tap - reach.whole - reach.fraction);
+  });
+  if (filter.border == Border::kConstant) {
+    reach.first = max(reach.first, 0), reach.last = min(reach.last, filter.extent - 1);
+  }
+  return reach;
+}
 
 }  // namespace jaxgpu

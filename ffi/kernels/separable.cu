@@ -12,6 +12,7 @@
 #include "kernels/filters.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/pixels.cuh"
+#include "kernels/triangle.h"
 
 namespace jaxgpu {
 namespace {
@@ -57,37 +58,6 @@ struct Step {
   int first_row, rows;
   int first_element, elements;
 };
-
-// How a filtered value, in the source's scale, becomes a result.
-struct Levels {
-  float fill, gain, bias;
-};
-
-__device__ Levels levels_of(const ResizeParams& p, uint32_t sample, int channel, float gain) {
-  const float* levels = p.levels[sample] + channel;
-  const int channels = p.source.format.channels;
-  const float reciprocal = 1 / levels[2 * channels];
-  return {levels[0], gain * reciprocal, -levels[channels] * reciprocal};
-}
-
-__device__ Levels levels_of(const BlurParams&, uint32_t, int, float gain) { return {0, gain, 0}; }
-
-// Finds one output's taps and the sum of their weights, and then drops those that read zeros.
-template <class Filter>
-__device__ __forceinline__ Reach find_taps(const Filter& filter, int output, float& total) {
-  Reach reach = filter.reach(output);
-  total = 0;
-  if (!reach.live) return reach;
-  filter.with_shape([&](auto shape) {
-#pragma unroll 1
-    for (int tap = reach.first; tap <= reach.last; ++tap)
-      total += shape(tap - reach.whole - reach.fraction);
-  });
-  if (filter.border == Border::kConstant) {
-    reach.first = max(reach.first, 0), reach.last = min(reach.last, filter.extent - 1);
-  }
-  return reach;
-}
 
 // Filters the staged `bytes` of each row down into columns: a Quad for each element and four rows.
 template <class T, int kAlign, int kRows>
@@ -399,6 +369,7 @@ cudaError_t launch_resize(const ResizeParams& p, cudaStream_t stream) {
   };
   const Guess across = guess(source.width, p.target.size.width);
   const Guess down = guess(source.height, p.target.size.height);
+  if (suits_triangle_kernel(p, across.scale)) return launch_triangle(p, stream);
   // More rows a pass share its costs better, as long as their source still fits.
   if (down.scale < 1) return launch_strips<BoxFilter, 32>(p, across, down, stream);
   if (down.scale <= 3) return launch_strips<BoxFilter, 16>(p, across, down, stream);

@@ -9,6 +9,7 @@ struct ResizeParams {
   Source source;
   Target target;
   PerSample<float> box;     // x0, y0, x1, y1.
+  PerSample<uint8_t> flip;  // Swaps x0 and x1.
   PerSample<float> levels;  // Three rows of a value a channel: fill, mean and std.
   Method method;            // Not kNearest.
   bool antialias;

@@ -91,11 +91,13 @@ def fill_and_dtype(
     return as_real("fill", fill).astype(dtypes.compute_dtype(own_dtype, result)), result
 
 
-def per_channel(name: str, values: jax.Array, channels: int) -> Operand:
+def per_channel(name: str, values: Any, channels: int) -> Operand:
     """A scalar or `[..., C]` argument, with a value for each channel."""
     if values.ndim and values.shape[-1] not in (1, channels):
         raise ValueError(
             f"{name} must be a scalar or [..., {channels}], as its last axis is the channels; "
             f"got shape {values.shape}"
         )
-    return Operand(name, jnp.broadcast_to(values, (*values.shape[:-1], channels)), 1)
+    # A symbolic number of channels is beyond NumPy.
+    xp: Any = values.__array_namespace__() if isinstance(channels, int) else jnp
+    return Operand(name, xp.broadcast_to(values, (*values.shape[:-1], channels)), 1)

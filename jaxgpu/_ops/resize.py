@@ -103,7 +103,7 @@ def _check(
     mean: ArrayLike | None,
     std: ArrayLike | None,
     dtype: DTypeLike | None,
-) -> tuple[tuple[Any, ...], _Options]:
+) -> tuple[Any, _Options]:
     """Returns `fill`, with the mean and std unless bits are copied, and the static options."""
     arguments.check_choice("method", method, METHODS)
     antialias = arguments.as_static_bool("antialias", antialias)
@@ -123,11 +123,28 @@ def _check(
             arguments.as_real("mean", 0 if mean is None else mean),
             arguments.as_real("std", 1 if std is None else std),
         )
-    return levels, _Options(arguments.as_size("size", size), method, antialias, result_dtype)
+    options = _Options(arguments.as_size("size", size), method, antialias, result_dtype)
+    return _stack_levels(levels, sources.channels_of(x)), options
+
+
+@matrices.broadcasting
+def _stack_levels(levels: tuple[Any, ...], channels: int) -> Any:
+    """Makes them rows of one operand. Host values become one constant, which costs no kernel."""
+    rows = [
+        arguments.per_channel(name, level.astype(levels[0].dtype), channels)
+        for name, level in zip(("fill", "mean", "std"), levels, strict=False)
+    ]
+    batch_shape(rows)
+    xp: Any = jnp if any(isinstance(row.array, jax.Array) for row in rows) else np
+    # Unlike `stack`, `where` takes operands that are sharded in different ways.
+    stacked = rows[0].array[..., None, :]
+    for place, row in enumerate(rows[1:], start=1):
+        stacked = xp.where(np.arange(len(rows))[:, None] == place, row.array[..., None, :], stacked)
+    return stacked
 
 
 @functools.partial(jax.jit, static_argnums=(1, 3), inline=True)
-def _resize(x: sources.Images, fit: str, levels: tuple[jax.Array, ...], options: _Options) -> Any:
+def _resize(x: sources.Images, fit: str, levels: jax.Array, options: _Options) -> Any:
     dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
     height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
     extra_y = extra_x = jnp.zeros_like(height)
@@ -144,32 +161,19 @@ def _resize(x: sources.Images, fit: str, levels: tuple[jax.Array, ...], options:
 
 
 @functools.partial(jax.jit, static_argnums=4, inline=True)
-@matrices.broadcasting
 def _crop_resize(
     x: sources.Images,
     box: jax.Array,
     flip: jax.Array | None,
-    levels: tuple[jax.Array, ...],
+    levels: jax.Array,
     options: _Options,
 ) -> Any:
     box = box.astype(dtypes.compute_dtype(sources.dtype_of(x), options.dtype))
-    if flip is not None:
-        batch_shape([Operand("box", box, 1), Operand("flip", flip, 0)])
-        mirrored = jnp.stack([box[..., i] for i in (2, 1, 0, 3)], axis=-1)
-        box = jnp.where(flip[..., None], mirrored, box)
-    # As one operand they cost at most one small kernel to assemble.
-    rows = [
-        arguments.per_channel(name, level.astype(levels[0].dtype), sources.channels_of(x))
-        for name, level in zip(("fill", "mean", "std"), levels, strict=False)
+    parameters = [
+        Operand("box", box, 1),
+        Operand("flip", jnp.zeros((), bool) if flip is None else flip, 0),
+        Operand("fill, mean and std", levels, 2),
     ]
-    batch_shape(rows)
-    # Unlike `stack`, `where` takes operands that are sharded in different ways.
-    stacked = rows[0].array[..., None, :]
-    for place, row in enumerate(rows[1:], start=1):
-        stacked = jnp.where(
-            np.arange(len(rows))[:, None] == place, row.array[..., None, :], stacked
-        )
-    parameters = [Operand("box", box, 1), Operand("fill, mean and std", stacked, 2)]
     return sources.sample_from(x, _bind, parameters, **options._asdict())
 
 
@@ -191,6 +195,7 @@ def _nearest(
 def _definition(
     x: jax.Array,
     box: jax.Array,
+    flip: jax.Array,
     levels: jax.Array,
     sizes: jax.Array | None = None,
     *,
@@ -199,7 +204,8 @@ def _definition(
     antialias: bool,
     dtype: np.dtype,
 ) -> jax.Array:
-    image, spans = sources.Sample(x, sizes), [Span.between(box[1::2]), Span.between(box[0::2])]
+    image = sources.Sample(x, sizes)
+    spans = [Span.between(box[1::2]), Span.between(jnp.where(flip, box[2::-2], box[0::2]))]
     if method == "nearest":
         values = _nearest(image, spans, size, levels[0])
     else:

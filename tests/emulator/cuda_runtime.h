@@ -62,6 +62,7 @@ inline void atomicMin(int* address, int value) { *address = min(*address, value)
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }
 inline void atomicMax(int* address, int value) { *address = max(*address, value); }
 
+inline uint32_t __ldg(const uint32_t* address) { return *address; }
 inline float sinpif(float x) { return x == floorf(x) ? 0 : sin(M_PI * x); }
 inline int __clz(uint32_t x) { return std::countl_zero(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
