@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 # The peers need memory too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu as jg
-from helpers import assert_matches
+from helpers import assert_gradients_agree, assert_matches
 from jaxgpu._core import native
 from timing import microseconds
 from workloads import WORKLOADS, Workload, pixels
@@ -41,11 +42,20 @@ def copy_rate() -> float:
     return 2 * data.nbytes / microseconds(lambda: copy(data), jax.block_until_ready)
 
 
-def check(workload: Workload, arguments: tuple, result: jax.Array) -> None:
+def check(workload: Workload, arguments: tuple, result: Any) -> None:
     batches = [each.to_list() if isinstance(each, jg.Packed) else each for each in arguments]
-    for index in (0, len(result) // 2, -1):
+    for index in (0, len(batches[0]) // 2, -1):
         expected = workload.oracle(*(np.asarray(each[index]) for each in batches))
-        assert_matches(result[index], expected, workload.tolerance)
+        if isinstance(result, tuple):
+            assert_gradients_agree([each[index] for each in result], expected, workload.tolerance)
+        else:
+            assert_matches(result[index], expected, workload.tolerance)
+
+
+def peak_megabytes(call: Any, arguments: tuple) -> str:
+    """What XLA allocates for one call, beyond its arguments."""
+    memory = call.lower(*arguments).compile().memory_analysis()
+    return f"{(memory.output_size_in_bytes + memory.temp_size_in_bytes) / 1e6:.0f}"
 
 
 def measure(workload: Workload, peers: list[ModuleType], rate: float) -> list[str]:
@@ -54,16 +64,14 @@ def measure(workload: Workload, peers: list[ModuleType], rate: float) -> list[st
     check(workload, arguments, result)
     all_bytes = sum(leaf.nbytes for leaf in jax.tree.leaves(arguments))
     read = workload.bytes_read(*arguments) if workload.bytes_read else all_bytes
-    floor = (read + result.nbytes) / rate
+    floor = (read + sum(leaf.nbytes for leaf in jax.tree.leaves(result))) / rate
     ours = microseconds(lambda: call(*arguments), jax.block_until_ready)
+    ways = {
+        peer.NAME: [way(*arguments) for way in peer.WORKLOADS.get(workload.name, [])]
+        for peer in peers
+    }
     theirs = [
-        min(
-            (
-                microseconds(way(*arguments), peer.wait)
-                for way in peer.WORKLOADS.get(workload.name, [])
-            ),
-            default=None,
-        )
+        min((microseconds(way, peer.wait) for way in ways[peer.NAME]), default=None)
         for peer in peers
     ]
     best = min(filter(None, theirs), default=None)
@@ -73,6 +81,8 @@ def measure(workload: Workload, peers: list[ModuleType], rate: float) -> list[st
         f"{ours / floor:.2f}",
         f"{best / ours:.2f}x" if best else "",
         f"{workload.bar}x" if workload.bar else "",
+        peak_megabytes(call, arguments),
+        "".join(peak_megabytes(way.func, arguments) for way in ways.get("JAX", [])[:1]),
     ]
 
 
@@ -97,7 +107,7 @@ def main() -> None:
     )
     print("Peers: " + "; ".join(f"{peer.NAME} {peer.VERSION}" for peer in peers) + ".\n")
     header = ["Workload", "Floor", "jaxgpu", *(peer.NAME for peer in peers)]
-    header += ["/ floor", "Speed-up", "Bar"]
+    header += ["/ floor", "Speed-up", "Bar", "MB", "JAX MB"]
     print_row(header)
     print_row(["-" * 12, *["-" * 7 + ":"] * (len(header) - 1)])
     for name in options.only:

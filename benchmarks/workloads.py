@@ -14,7 +14,15 @@ import skimage.transform
 
 import jaxgpu as jg
 from helpers import unit
-from oracles import itu_ycbcr, pillow_resize, scipy_blur, scipy_sample, source_points
+from oracles import (
+    itu_ycbcr,
+    jax_sample,
+    jax_warp,
+    pillow_resize,
+    scipy_blur,
+    scipy_sample,
+    source_points,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +34,9 @@ class Workload:
     arguments: Callable[[], tuple[Any, ...]]
     call: Callable[..., Any]
     # One sample's result in float64 and the 0..1 scale, from its arguments.
-    oracle: Callable[..., np.ndarray]
+    oracle: Callable[..., Any]
     tolerance: float
-    # The bytes that have to be read, if not all of the arguments.
+    # The bytes that have to be read, if not each of the arguments once.
     bytes_read: Callable[..., float] | None = None
 
 
@@ -125,6 +133,48 @@ def resizing(
     )
 
 
+@functools.cache
+def smooth_field(count: int, *size: int) -> jax.Array:
+    """Each pixel's centre, moved by some 8 pixels in a way that varies over about 32."""
+    coarse = (count, *(side // 32 for side in size), len(size))
+    knots = 8 * np.random.default_rng(5).standard_normal(coarse, "float32")
+    moves = jax.image.resize(knots, (count, *size, len(size)), "cubic", precision="highest")
+    return moves + jnp.moveaxis(jnp.indices(size, "float32")[::-1], 0, -1) + 0.5
+
+
+def sampling(name: str, bar: float | None, arguments: Callable[[], Any]) -> Workload:
+    def oracle(x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        return scipy_sample(unit(x), points, "constant")
+
+    return Workload(name, bar, arguments, jg.sample, oracle, WARP_TOLERANCE)
+
+
+def with_gradients(call: Callable[..., jax.Array]) -> Callable[..., Any]:
+    """The result, and the gradients of the image and of the geometry, for a given cotangent."""
+
+    def both(x: jax.Array, geometry: jax.Array, cotangent: jax.Array) -> Any:
+        result, pull_back = jax.vjp(call, x, geometry)
+        return result, *pull_back(cotangent)
+
+    return both
+
+
+def training(
+    name: str, bar: float, geometry: Callable[[], jax.Array], call: Any, oracle: Any
+) -> Workload:
+    return Workload(
+        name,
+        bar,
+        lambda: (float_squares(), geometry(), float_squares()[::-1] - 0.5),
+        with_gradients(call),
+        jax.jit(with_gradients(oracle)),
+        # A few points round to the other side of a kink, where the slope of noise is another.
+        2e-2,
+        # The image and the geometry are read on the way there and on the way back.
+        lambda x, geometry, cotangent: 2 * (x.nbytes + geometry.nbytes) + cotangent.nbytes,
+    )
+
+
 WARP_TOLERANCE = 4e-7 * 512
 
 WORKLOADS = [
@@ -192,6 +242,25 @@ WORKLOADS = [
         linear_warp_oracle,
         WARP_TOLERANCE,
     ),
+    sampling("remap", 1.15, lambda: (float_squares(), smooth_field(64, 512, 512))),
+    sampling(
+        "features",
+        None,
+        lambda: (pixels(32, 128, 128, 128, dtype="bfloat16"), smooth_field(32, 128, 128)),
+    ),
+    sampling(
+        "volume",
+        None,
+        lambda: (pixels(4, 160, 192, 160, 1, dtype="float32"), smooth_field(4, 160, 192, 160)),
+    ),
+    training(
+        "warp_grad",
+        4,
+        lambda: matrices(64, 512),
+        functools.partial(jg.warp, inverse=True),
+        jax_warp,
+    ),
+    training("remap_grad", 1.7, lambda: smooth_field(64, 512, 512), jg.sample, jax_sample),
     resizing("resize_down", 3.5, frames, 224, "linear"),
     resizing("resize_cubic", 2.2, squares, 224, "cubic"),
     resizing("resize_up", 1.25, lambda: pixels(64, 256, 256, 3, dtype="float32"), 512, "linear"),

@@ -2,12 +2,14 @@ import os
 
 # Tests run in parallel, and beside PyTorch and CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Most of the suite's time goes into compiling small programs.
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
 import numpy as np
 import pytest
 
-# Most of the suite's time goes into compiling small programs.
 jax.config.update("jax_optimization_level", "O0")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -16,6 +18,7 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 MARKERS = {
     "gpu": "needs an NVIDIA GPU and the CUDA kernels",
     "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",
+    "plain": "runs no kernel in this process, so --emulate has nothing to add",
     "built": "needs a build with the CUDA kernels, but no GPU",
 }
 
@@ -46,6 +49,7 @@ def pytest_runtest_setup(item):
     built = not native.problem
     gpu = built and jax.default_backend() == "gpu"
     available = {"gpu": gpu, "kernels": gpu or item.config.getoption("--emulate"), "built": built}
+    available["plain"] = not item.config.getoption("--emulate")
     if item.config.getoption("--require-gpu") and not gpu:
         pytest.fail(native.problem or "JAX sees no GPU", pytrace=False)
     for name, meaning in MARKERS.items():

@@ -9,7 +9,7 @@ import numpy as np
 import skimage.data
 
 import jaxgpu as jg
-from jaxgpu._core.primitive import plain_jax
+from jaxgpu._core.settings import plain_jax
 
 DTYPES = ["uint8", "uint16", "float16", "bfloat16", "float32"]
 SCALES = {"uint8": 255, "uint16": 65535}
@@ -109,3 +109,53 @@ def collectives(compiled):
     return [
         each for each in found if each not in (("pred[]", "all-reduce"), ("s32[]", "all-reduce"))
     ]
+
+
+def lowered_text(call, args, platform):
+    return jax.jit(call).trace(*args).lower(lowering_platforms=(platform,)).as_text()
+
+
+def take(tree, index):
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], tree)
+
+
+def stack(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def on_floats(call, args):
+    """`call` as a function from the float leaves of `args` to its pixels, and those leaves."""
+    leaves, structure = jax.tree.flatten(args)
+    places = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+
+    def function(*floats):
+        given = dict(zip(places, floats, strict=True))
+        merged = structure.unflatten(given.get(i, leaf) for i, leaf in enumerate(leaves))
+        return jax.tree.leaves(call(*merged))[0]
+
+    return function, [leaves[i] for i in places]
+
+
+def cotangent_for(rng, call, args):
+    result = jax.tree.leaves(jax.eval_shape(call, *args))[0]
+    return rng.uniform(-1, 1, result.shape).astype(result.dtype)
+
+
+def gradients_of(call):
+    """A function of a cotangent and `call`'s arguments, to their float leaves' gradients."""
+
+    def gradients(cotangent, *args):
+        function, floats = on_floats(call, args)
+        return jax.vjp(function, *floats)[1](cotangent)
+
+    return gradients
+
+
+def assert_gradients_agree(got, expected, tolerance=2e-4):
+    """Each may be off by `tolerance` of its largest value, as it is a sum that may cancel."""
+    for a, b in zip(got, expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        step = float(jnp.finfo(a.dtype).eps)
+        a, b = np.asarray(a, "float64"), np.asarray(b, "float64")
+        assert np.isfinite(b).all()
+        np.testing.assert_allclose(a, b, atol=tolerance * abs(b).max(initial=0.1), rtol=step)

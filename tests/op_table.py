@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import numpy as np
+import pytest
 
 import jaxgpu as jg
 from helpers import noise
@@ -51,9 +53,35 @@ def whole_pixel_shifts(rng, batch):
     return (matrix,)
 
 
-def box_flip_and_mean(rng, batch):
+def shrinking_matrix_and_fill(rng, batch):
+    return matrices(rng, batch) * np.float32([[0.4], [0.7], [1]]), noise(rng, (*batch, 3))
+
+
+def volume_matrices(rng, batch):
+    spread = np.array([[0.2, 0.2, 0.2, 2]] * 2 + [[0.03, 0.03, 0.2, 1], [0.003] * 3 + [0]])
+    return ((np.eye(4) + spread * rng.uniform(-1, 1, (*batch, 4, 4))).astype("float32"),)
+
+
+def points_and_fill(*extents, channels=3):
+    def draw(rng, batch):
+        points = rng.uniform(-2, np.add(extents, 2), (*batch, 18, 5, len(extents)))
+        return points.astype("float32"), noise(rng, (*batch, channels))
+
+    return draw
+
+
+def sample_any_batch(x, points, fill, **options):
+    """Gives the images and the points the same number of batch axes, as `sample` requires."""
+    pixels = jax.tree.leaves(x)[0]
+    missing = (points.ndim - 3) - (pixels.ndim - 1 - points.shape[-1])
+    x = jax.tree.map(lambda leaf: leaf[(None,) * missing], x)
+    return jg.sample(x, points[(None,) * -missing], fill=fill, **options)
+
+
+def box_flip_and_levels(rng, batch):
     box = np.float32([3, 2, 30, 18]) + rng.uniform(-6, 6, (*batch, 4)).astype("float32")
-    return box, *flags(1)(rng, batch), noise(rng, (*batch, 3))
+    fill, mean, std = noise(rng, (3, *batch, 3))
+    return box, *flags(1)(rng, batch), fill, mean, std + 0.5
 
 
 def with_padded(*ops):
@@ -66,10 +94,10 @@ OPS = [
         Op(
             "crop_resize",
             "jaxgpu_resize",
-            lambda x, box, flip, mean: jg.crop_resize(
-                x, box, (9, 11), flip=flip, mean=mean, std=0.5
+            lambda x, box, flip, fill, mean, std: jg.crop_resize(
+                x, box, (9, 11), flip=flip, fill=fill, mean=mean, std=std
             ),
-            box_flip_and_mean,
+            box_flip_and_levels,
         ),
         Op(
             "blur",
@@ -93,6 +121,23 @@ OPS = [
             matrix_and_fill(3),
             tolerance=1e-4,
         ),
+        Op("sample", "jaxgpu_sample", sample_any_batch, points_and_fill(34, 20)),
+    ),
+    Op(
+        "warp-antialias",
+        "jaxgpu_antialiased_warp",
+        lambda x, m, f: jg.warp(x, m, (18, 15), fill=f, antialias=True),
+        shrinking_matrix_and_fill,
+        padded=True,
+        tolerance=1e-4,
+    ),
+    Op(
+        "warp-volume",
+        "jaxgpu_warp",
+        lambda x, m: jg.warp(x, m, border="edge"),
+        volume_matrices,
+        sample=lambda h, w: (3, h, w, 2),
+        tolerance=1e-4,
     ),
     Op(
         "warp-nearest",
@@ -114,3 +159,11 @@ OPS = [
         sample=lambda h, w: (h // 2 * 3, w // 2 * 2, 1),
     ),
 ]
+
+
+def over(ops):
+    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
+
+
+every_op = over(OPS)
+ops_with_parameters = over([op for op in OPS if op.parameters(np.random.default_rng(), ())])

@@ -1,7 +1,10 @@
-"""Other people's implementations, behind jaxgpu's conventions. All return float64."""
+"""Other people's implementations, behind jaxgpu's conventions. All but JAX's return float64."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.ndimage
+from jax.scipy.ndimage import map_coordinates
 from PIL import Image
 
 # From ITU-R BT.601, BT.709 and BT.2020: the luma weights, then the divisors of B - Y and R - Y.
@@ -29,10 +32,10 @@ def itu_ycbcr(rgb, standard="bt601", full_range=True):
 
 
 def source_points(backward, size):
-    """Where a destination-to-source matrix takes each pixel centre, as `[h, w, 2]` of (x, y)."""
-    y, x = np.mgrid[: size[0], : size[1]] + 0.5
-    mapped = np.stack([x, y, np.ones_like(x)], -1) @ np.asarray(backward, "float64").T
-    return mapped[..., :2] / (mapped[..., 2:] if len(backward) == 3 else 1)
+    """Where a destination-to-source matrix takes each pixel centre, as (x, y[, z])."""
+    centres = np.indices(size)[::-1] + 0.5
+    mapped = np.stack([*centres, np.ones(size)], -1) @ np.asarray(backward, "float64").T
+    return mapped[..., : len(size)] / (mapped[..., -1:] if len(backward) > len(size) else 1)
 
 
 def scipy_sample(image, points, border, fill=0.0, order=1):
@@ -43,6 +46,19 @@ def scipy_sample(image, points, border, fill=0.0, order=1):
         for plane, f in zip(np.moveaxis(image, -1, 0), fills, strict=True)
     ]
     return np.stack(planes, -1)
+
+
+def jax_sample(x, points, fill=0, border="constant"):
+    indices = list(jnp.moveaxis(points[..., ::-1], -1, 0) - 0.5)
+    mode = SCIPY_MODES[border].removeprefix("grid-")
+    # Its `cval` cannot be traced.
+    return fill + jax.vmap(lambda plane: map_coordinates(plane, indices, 1, mode), -1, -1)(x - fill)
+
+
+def jax_warp(x, backward, fill=0, border="constant"):
+    rows, columns = jnp.indices(x.shape[:2], "float32") + 0.5
+    points = jnp.stack([row[0] * columns + row[2] + row[1] * rows for row in backward], -1)
+    return jax_sample(x, points, fill, border)
 
 
 PILLOW_FILTERS = {"linear": Image.BILINEAR, "cubic": Image.BICUBIC, "lanczos3": Image.LANCZOS}

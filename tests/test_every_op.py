@@ -9,25 +9,19 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from helpers import DTYPES, assert_agree, assert_same_bits, collectives, cpu_mesh, plain
+from helpers import (
+    DTYPES,
+    assert_agree,
+    assert_same_bits,
+    collectives,
+    cpu_mesh,
+    lowered_text,
+    plain,
+    stack,
+    take,
+)
 from jaxgpu._core.primitive import primitives
-from op_table import OPS
-
-
-def over(ops):
-    return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
-
-
-every_op = over(OPS)
-ops_with_parameters = over([op for op in OPS if op.parameters(np.random.default_rng(), ())])
-
-
-def take(tree, index):
-    return jax.tree.map(lambda leaf: np.asarray(leaf)[index], tree)
-
-
-def stack(trees):
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+from op_table import OPS, every_op, ops_with_parameters, over
 
 
 def test_table_covers_every_primitive():
@@ -193,10 +187,6 @@ def test_shard_map_with_shared_parameters(op, rng):
     call = jax.shard_map(op.call, mesh=sharding.mesh, in_specs=specs, out_specs=P("batch"))
     sharded = [jax.device_put(x, sharding), *parameters]
     check_sharded(op, call, sharded, op.call(x, *parameters), sharding)
-
-
-def lowered_text(call, args, platform):
-    return jax.jit(call).trace(*args).lower(lowering_platforms=(platform,)).as_text()
 
 
 @every_op

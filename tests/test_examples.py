@@ -1,5 +1,6 @@
 """The scripts in examples/, and the Python blocks of the README and the manual."""
 
+import json
 import re
 import subprocess
 import sys
@@ -25,6 +26,7 @@ def run_example(name, *arguments):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.plain
 def test_quickstart_on_its_own_photos(tmp_path):
     said = run_example("quickstart.py", "--output", tmp_path / "sheet.png")
     assert f"4 photos on {jax.devices()[0].device_kind}" in said
@@ -36,6 +38,7 @@ def test_quickstart_on_its_own_photos(tmp_path):
     assert np.ptp(gray, axis=-1).max() == 0
 
 
+@pytest.mark.plain
 def test_quickstart_on_files_of_mixed_sizes_and_modes(tmp_path):
     Image.fromarray(photo()).save(tmp_path / "a.jpg")
     Image.fromarray(photo()[:31, :, 0]).save(tmp_path / "b.png")
@@ -52,3 +55,24 @@ def test_python_blocks_run(page):
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
             exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.mark.plain
+def test_align_improves_a_real_pair(tmp_path):
+    said = run_example("align.py", "--output", tmp_path / "aligned.png")
+    before, after = map(float, re.search(r"(\S+) levels before, (\S+) after", said).groups())
+    assert after < 0.75 * before
+    assert Image.open(tmp_path / "aligned.png").size == (2 * 741, 500)
+
+
+@pytest.mark.plain
+def test_align_recovers_a_homography_that_pillow_applied(tmp_path):
+    backward = np.array([[1.03, 0.04, -3], [-0.02, 0.97, 4], [1e-4, -2e-4, 1]])
+    moving = Image.fromarray(photo())
+    fixed = moving.transform((130, 110), Image.PERSPECTIVE, backward.ravel()[:8], Image.BICUBIC)
+    paths = [tmp_path / "fixed.png", tmp_path / "moving.png"]
+    fixed.save(paths[0]), moving.save(paths[1])
+    said = run_example("align.py", *paths, "--output", tmp_path / "aligned.png")
+    corners = np.array([[0, 0, 1], [130, 0, 1], [130, 110, 1], [0, 110, 1]]) @ backward.T
+    got = json.loads(re.search("Corners: (.*)", said)[1])
+    np.testing.assert_allclose(got, corners[:, :2] / corners[:, 2:], atol=1)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.plain
+
 ROOT = Path(__file__).parents[1]
 CORE = [ROOT / f"ffi/exchange/{name}.cc" for name in ("fences", "markers", "release_queue")]
 TESTS = ROOT / "tests/exchange_core/queue_test.cc"

@@ -122,7 +122,7 @@ TWO = jg.Packed.from_list([ONE, ONE], shards=2)
         (lambda: jg.Packed.from_list([ONE], capacity=2**40), ValueError, r"limited to 2\*\*29"),
         (lambda: jg.flip(TWO, vertical=True), TypeError, "cannot be a Packed"),
         (lambda: jg.gaussian_blur(TWO, 1), TypeError, "cannot be a Packed"),
-        (lambda: jg.warp(TWO, np.eye(3)), TypeError, "warp with a size"),
+        (lambda: jg.warp(TWO, np.eye(3)), TypeError, "size or points"),
         (lambda: jax.vmap(lambda x: jg.resize(x, (2, 2)))(TWO), ValueError, "cannot slice"),
         (
             lambda: jg.crop_resize(TWO, np.zeros((2, 3, 4)), (2, 2)),

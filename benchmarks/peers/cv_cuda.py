@@ -93,6 +93,19 @@ def warp(interpolation):
     return [prepare]
 
 
+def remap(x, points):
+    source = tensor(x)
+    return functools.partial(
+        cvcuda.remap_into,
+        dense(torch.empty_like(source)),
+        dense(source),
+        dense(tensor(points - 0.5)),
+        cvcuda.Interp.LINEAR,
+        cvcuda.Interp.NEAREST,
+        cvcuda.Remap.ABSOLUTE,
+    )
+
+
 WORKLOADS = {
     "flip": [flip],
     "ycbcr": convert(cvcuda.ColorConversion.RGB2YUV, FRAME),
@@ -102,6 +115,7 @@ WORKLOADS = {
     "warp_u8": warp(cvcuda.Interp.LINEAR),
     "warp_cubic": warp(cvcuda.Interp.CUBIC),
     "warp_f32": warp(cvcuda.Interp.LINEAR),
+    "remap": [remap],
     "resize_down": shrink(cvcuda.Interp.LINEAR),
     "resize_cubic": shrink(cvcuda.Interp.CUBIC),
     "resize_up": whole_batch(cvcuda.resize_into, SQUARE, cvcuda.Interp.LINEAR),

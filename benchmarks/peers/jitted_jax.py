@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
-from workloads import MEAN, STD
+from workloads import MEAN, STD, with_gradients
 
 NAME, VERSION = "JAX", f"{jax.__version__} with dm_pix {dm_pix.__version__}"
 wait = jax.block_until_ready
@@ -38,9 +38,9 @@ def nv12(x):
     return to_bytes(mix_channels(jnp.concatenate([luma - 16, chroma - 128], -1), FROM_VIDEO))
 
 
-def read(image, x, y):
+def read(image, *point):
     def plane(values):
-        return map_coordinates(values, [y - 0.5, x - 0.5], order=1)
+        return map_coordinates(values, [each - 0.5 for each in point[::-1]], order=1)
 
     return jax.vmap(plane, -1, -1)(image.astype("float32"))
 
@@ -49,6 +49,11 @@ def read(image, x, y):
 def warp(image, matrix):
     y, x = jnp.indices(image.shape[:2], "float32") + 0.5
     return read(image, *(row[0] * x + row[1] * y + row[2] for row in matrix))
+
+
+@jax.vmap
+def remap(image, points):
+    return read(image, *jnp.unstack(points, axis=-1)).astype(image.dtype)
 
 
 def resize(x, side, method):
@@ -81,6 +86,9 @@ WORKLOADS = {
     "hsv": jitted(dm_pix.rgb_to_hsv),
     "warp_u8": jitted(lambda x, matrix: to_bytes(warp(x, matrix))),
     "warp_f32": jitted(warp),
+    **dict.fromkeys(["remap", "features", "volume"], jitted(remap)),
+    "warp_grad": jitted(with_gradients(warp)),
+    "remap_grad": jitted(with_gradients(remap)),
     "resize_down": jitted(lambda x: to_bytes(resize(x, 224, "linear"))),
     "resize_cubic": jitted(lambda x: to_bytes(resize(x, 224, "cubic"))),
     "resize_up": jitted(lambda x: resize(x, 512, "linear")),

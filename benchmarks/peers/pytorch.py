@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import torch
 import torchvision
 from torch.nn import functional
@@ -22,8 +23,12 @@ def tensor(x):
     return copy
 
 
+def channels_last(x):
+    return tensor(x).movedim(-1, 1)
+
+
 def planar(x):
-    return tensor(x).permute(0, 3, 1, 2).contiguous()
+    return channels_last(x).contiguous()
 
 
 def flip(x, _):
@@ -38,7 +43,7 @@ def in_both_layouts(function, *options):
     def way(convert):
         return lambda x, *_: functools.partial(function, convert(x), *options)
 
-    return [way(planar), way(lambda x: tensor(x).permute(0, 3, 1, 2))]
+    return [way(planar), way(channels_last)]
 
 
 def about_centre(matrix):
@@ -61,12 +66,36 @@ def warp(mode):
     return prepare
 
 
+def grid_of(x, points):
+    """In the images' dtype, as PyTorch requires."""
+    return tensor((points * 2 / np.float32(x.shape[-2:0:-1]) - 1).astype(x.dtype))
+
+
+grid_sample = functools.partial(functional.grid_sample, align_corners=False)
+
+
+def remap(convert):
+    return lambda x, points: functools.partial(grid_sample, convert(x), grid_of(x, points))
+
+
+def with_gradients(function, convert_geometry):
+    def prepare(x, geometry, cotangent):
+        inputs = planar(x).requires_grad_(), convert_geometry(x, geometry).requires_grad_()
+        given = planar(cotangent)
+        return lambda: torch.autograd.grad(function(*inputs), inputs, given)
+
+    return [prepare]
+
+
 WORKLOADS = {
     "flip": [flip],
     "gray": in_both_layouts(vision.rgb_to_grayscale),
     "warp_u8": [warp("bilinear")],
     "warp_cubic": [warp("bicubic")],
     "warp_f32": [warp("bilinear")],
+    **{name: [remap(planar), remap(channels_last)] for name in ("remap", "features", "volume")},
+    "warp_grad": with_gradients(resample, lambda _, matrix: about_centre(matrix)),
+    "remap_grad": with_gradients(grid_sample, grid_of),
     "resize_down": in_both_layouts(vision.resize, [224, 224]),
     "resize_cubic": in_both_layouts(vision.resize, [224, 224], InterpolationMode.BICUBIC),
     "resize_up": in_both_layouts(functional.interpolate, 512, None, "bilinear"),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "handlers/registry.h"
 #include "kernels/images.h"
@@ -16,11 +17,19 @@ using Buffer = ffi::AnyBuffer;
 // hold anything, so each reader checks what memory safety needs and notes the first fault.
 class Call {
  public:
+  using Dimensions = std::vector<int64_t>;
+
   // The axes of `result` before its last `sample_rank` are the batch, which operands broadcast to.
-  Call(Buffer result, int sample_rank);
+  // A sample of the source has `source_rank` axes.
+  Call(Buffer result, int sample_rank, int source_rank);
+  Call(Buffer result, int sample_rank) : Call(result, sample_rank, sample_rank) {}
 
   // The result, whose last three axes are height, width and channels.
   Target target();
+  // The result as rows of pixels, whatever the number of axes before its last two.
+  Target stacked_target();
+  // The same, where each pixel's indices are also its coordinates.
+  Target sampled_target();
 
   // Images, with their sizes as the only one of `extras` if the batch is padded.
   Source source(Buffer pixels, ffi::RemainingArgs extras);
@@ -29,11 +38,15 @@ class Call {
 
   // An operand of `dtype` with `item` as each sample's shape.
   template <class T>
-  PerSample<T> per_sample(Buffer buffer, ffi::DataType dtype, std::initializer_list<int64_t> item) {
+  PerSample<T> per_sample(Buffer buffer, ffi::DataType dtype, const Dimensions& item) {
     require(buffer.element_type() == dtype, "a parameter has the wrong dtype");
-    require(has_item_shape(buffer, item), "a parameter has the wrong shape");
+    require(sample_shape(buffer) == item, "a parameter has the wrong shape");
     return broadcast<T>(buffer);
   }
+
+  Dimensions sample_shape(Buffer buffer) const;
+  // In units of `element_stride` an element.
+  BatchMap batch_map(Buffer buffer, int64_t element_stride);
 
   // Axis `axis` of one sample of `buffer`.
   int extent(Buffer buffer, int axis);
@@ -60,8 +73,7 @@ class Call {
   }
 
  private:
-  bool has_item_shape(Buffer buffer, std::initializer_list<int64_t> item) const;
-  PixelFormat format(Buffer pixels);
+  PixelFormat format(Buffer pixels, int rank);
   Source any_source(Buffer pixels, ffi::RemainingArgs extras);
 
   template <class T>
@@ -71,10 +83,9 @@ class Call {
     operand.map = batch_map(buffer, ffi::ByteWidth(buffer.element_type()) / sizeof(T));
     return operand;
   }
-  BatchMap batch_map(Buffer buffer, int64_t element_stride);
 
   Buffer result_;
-  int sample_rank_;
+  int sample_rank_, source_rank_;
   size_t batch_rank_;
   int64_t samples_ = 1;
   const char* fault_ = nullptr;

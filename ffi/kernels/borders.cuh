@@ -8,6 +8,7 @@
 namespace jaxgpu {
 
 constexpr int kOutside = -1;
+constexpr float kFarIndex = 1 << 30;
 
 __device__ inline int border_period(Border border, int extent) {
   return border == Border::kWrap        ? extent
@@ -41,14 +42,15 @@ __device__ inline BorderRun border_run(int index, int extent, Border border) {
   return {pixel, direction, direction > 0 ? extent - pixel : direction < 0 ? pixel + 1 : 1};
 }
 
+// Not inlined: it is long, and next to never called.
+__device__ __noinline__ inline int equivalent_of_far(float position, int extent, Border border) {
+  const bool periodic = border != Border::kConstant && border != Border::kEdge;
+  return periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFarIndex, position);
+}
+
 // An int that folds as the finite whole number `position` does, and so do its near neighbours.
 __device__ inline int equivalent_index(float position, int extent, Border border) {
-  constexpr float kFar = 1 << 30;
-  if (fabsf(position) > kFar) {
-    const bool periodic = border != Border::kConstant && border != Border::kEdge;
-    position =
-        periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFar, position);
-  }
+  if (fabsf(position) > kFarIndex) return equivalent_of_far(position, extent, border);
   return static_cast<int>(position);
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "kernels/borders.cuh"
+#include "kernels/pixels.cuh"
 #include "kernels/separable.h"
+#include "kernels/shapes.cuh"
 
 namespace jaxgpu {
 
@@ -14,14 +16,6 @@ struct Reach {
   float fraction;
   bool live;  // False for an output that is `fill`.
 };
-
-JAXGPU_INLINE float radius_of(Method method) {
-  return method == Method::kLinear     ? 1
-         : method == Method::kLanczos3 ? 3
-         : method == Method::kLanczos5 ? 5
-         : method == Method::kArea     ? 0.5f
-                                       : 2;
-}
 
 // Spreads `count` outputs evenly over one axis of a box.
 class BoxFilter {
@@ -46,28 +40,26 @@ class BoxFilter {
     half_step_ = 0.5f / count_;
 
     const float scale = fabsf(length_ + length_fraction_) / count_;
-    if (method_ == Method::kArea) {
-      parameter_ = fmaxf(scale, kNarrowestArea) / 2;
-      support_ = parameter_ + 0.5f;
-    } else {
-      const float width = p.antialias ? fmaxf(scale, 1) : 1;
-      parameter_ = 1 / width;
-      support_ = radius_of(method_) * width;
-    }
+    const float narrowest = method_ == Method::kArea ? kNarrowestArea : 1;
+    const bool widened = (method_ == Method::kArea || p.antialias) && scale > narrowest;
+    shape_ = Shape(method_, widened ? scale : narrowest);
+    width_by_end_ = widened ? (is_reversed() ? -2 : 2) * half_step_ : 0;
   }
 
   __device__ bool is_reversed() const { return length_ + length_fraction_ < 0; }
-  // Of the linear filter: how much its weight falls from one pixel to the next.
-  __device__ float slope() const { return parameter_; }
-  __device__ int most_taps() const { return ceilf(2 * support_); }
+  __device__ float slope() const { return shape_.slope(); }
+  __device__ int most_taps() const { return ceilf(2 * shape_.support()); }
 
+  // A gradient also has the last tap if that weighs nothing, and has a filter for nearest.
+  template <bool kForGradient = false>
   __device__ __forceinline__ Reach reach(int output) const {
+    const bool nearest = kForGradient && method_ == Method::kNearest;
     // The centre is ((2 * output + 1) * length - count) / (2 * count) from the start. A float32
     // quotient is near enough for the remainder to be exact in wrapping integers.
     const uint32_t odd = 2 * output + 1, period = 2 * count_;
     const float along = odd * half_step_;
     const int estimate = floorf(along * length_);
-    int remainder = odd * length_ - count_ - estimate * period;
+    int remainder = odd * length_ - (nearest ? 0 : count_) - estimate * period;
     int carry = floorf(remainder * half_step_);
     remainder -= carry * static_cast<int>(period);
     if (remainder >= static_cast<int>(period)) remainder -= period, ++carry;
@@ -76,10 +68,12 @@ class BoxFilter {
     Reach reach;
     reach.whole = start_ + estimate + carry + static_cast<int>(floorf(rest));
     reach.fraction = rest - floorf(rest);
-    const int centre = reach.whole + (reach.fraction >= 0.5f);
+    const int centre = reach.whole + (!nearest && reach.fraction >= 0.5f);
     reach.live = centre >= 0 && centre < extent;
-    reach.first = reach.whole + static_cast<int>(floorf(reach.fraction - support_)) + 1;
-    reach.last = reach.whole + static_cast<int>(ceilf(reach.fraction + support_)) - 1;
+    const float low = reach.fraction - shape_.support(), high = reach.fraction + shape_.support();
+    reach.first = reach.whole + static_cast<int>(floorf(low)) + 1;
+    reach.last = reach.whole + static_cast<int>(kForGradient ? floorf(high) : ceilf(high) - 1);
+    if (nearest) reach.first = reach.last = centre;
     // PyTorch's cubic repeats the edge. The others stop at it, and are renormalised.
     if (border == Border::kConstant) {
       reach.first = max(reach.first, 0), reach.last = min(reach.last, extent - 1);
@@ -87,27 +81,20 @@ class BoxFilter {
     return reach;
   }
 
-  // Calls `body` with the function from a distance to its weight, so a loop picks it only once.
   template <class Body>
   __device__ __forceinline__ void with_shape(Body body) const {
-    const float k = parameter_;
-    if (method_ == Method::kLinear) {
-      body([=](float d) { return fmaxf(fmaf(-fabsf(d), k, 1), 0); });
-    } else if (method_ == Method::kArea) {
-      body([=](float d) { return fmaxf(fminf(d + 0.5f, k) - fmaxf(d - 0.5f, -k), 0); });
-    } else if (method_ == Method::kCubic || method_ == Method::kCubicPytorch) {
-      const float a = method_ == Method::kCubic ? -0.5f : -0.75f;
-      body([=](float d) {
-        const float x = fminf(fabsf(d) * k, 2), t = x - 1;
-        return t * (x < 1 ? fmaf(fmaf(a + 2, x, -1), x, -1) : a * (t - 1) * (t - 1));
-      });
-    } else {
-      const float radius = radius_of(method_), gain = radius / 9.8696044f, shrink = 1 / radius;
-      body([=](float d) {
-        const float x = fminf(fabsf(d) * k, radius);
-        return x < 1e-3f ? 1 : __fdividef(gain * sinpif(x) * sinpif(x * shrink), x * x);
-      });
-    }
+    shape_.with_function(body);
+  }
+
+  __device__ __forceinline__ Weight weigh(float distance) const {
+    return method_ == Method::kNearest ? Weight{1, 0, 0} : shape_.weigh(distance);
+  }
+
+  // A weight of `output`, and its derivatives by the start and the end of the box.
+  __device__ Values<float, 3> by_parameters(int output, Weight weight) const {
+    const float by_end =
+        weight.by_centre * (2 * output + 1) * half_step_ + weight.by_width * width_by_end_;
+    return {{weight.value, weight.by_centre - by_end, by_end}};
   }
 
  private:
@@ -115,7 +102,8 @@ class BoxFilter {
   Method method_;
   int start_, length_;
   float start_fraction_, length_fraction_, half_step_;
-  float support_, parameter_;
+  Shape shape_;
+  float width_by_end_;
 };
 
 class GaussianFilter {
@@ -129,10 +117,11 @@ class GaussianFilter {
     const float sigma = fmaxf(*p.sigma[sample], 0.125f);
     // Beyond six sigmas, weights are below float32's resolution of their sum.
     radius_ = fminf(6 * sigma, p.radius);
-    exponent_ = -0.72134752f / (sigma * sigma);
+    sigma_ = sigma, exponent_ = -0.72134752f / (sigma * sigma);
   }
 
   __device__ int most_taps() const { return 2 * radius_ + 1; }
+  template <bool = false>
   __device__ Reach reach(int output) const {
     return {output - radius_, output + radius_, output, 0, output < extent};
   }
@@ -142,9 +131,19 @@ class GaussianFilter {
     body([&](float d) { return exp2f(exponent_ * d * d); });
   }
 
+  __device__ Weight weigh(float d) const {
+    const float value = exp2f(exponent_ * d * d);
+    return {value, 0, __fdividef(value * d * d, sigma_ * sigma_ * sigma_)};
+  }
+
+  // A weight, and its derivative by sigma.
+  __device__ Values<float, 3> by_parameters(int, Weight weight) const {
+    return {{weight.value, weight.by_width, 0}};
+  }
+
  private:
   int radius_;
-  float exponent_;
+  float sigma_, exponent_;
 };
 
 // How a filtered value, in the source's scale, becomes a result.
@@ -156,6 +155,7 @@ __device__ inline Levels levels_of(const ResizeParams& p, uint32_t sample, int c
                                    float gain) {
   const float* levels = p.levels[sample] + channel;
   const int channels = p.source.format.channels;
+  if (p.level_rows == 1) return {levels[0], gain, 0};
   const float reciprocal = 1 / levels[2 * channels];
   return {levels[0], gain * reciprocal, -levels[channels] * reciprocal};
 }

@@ -36,6 +36,7 @@ struct Source {
   Size buffer;               // If packed, one row that holds many images.
   PixelFormat format;
   bool packed = false;
+  int depth = 1;  // Of a volume, whose first slice stands for it.
 
   // Of a sample that is not packed.
   JAXGPU_INLINE Size size(uint32_t sample) const {

@@ -57,6 +57,12 @@ struct PerSample {
   BatchMap map;
 
   JAXGPU_INLINE const T* operator[](uint32_t sample) const { return data + map(sample); }
+
+  // In a plain batch, an operand has every axis or none.
+  bool is_plain() const { return map.run_count == 0; }
+  JAXGPU_INLINE const T* in_plain_batch(uint32_t sample) const {
+    return data + sample * map.stride;
+  }
 };
 
 struct Size {

@@ -7,6 +7,9 @@
 
 namespace jaxgpu {
 
+constexpr int kWarpSize = 32;
+constexpr uint32_t kWholeWarp = 0xffffffff;
+
 struct Grid {
   int64_t blocks;
   int threads;

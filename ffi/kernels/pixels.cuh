@@ -21,9 +21,27 @@ struct Values {
 
 // Adjacent elements in memory, moved at once if they make a power of two of bytes.
 template <class T, int kCount>
-struct alignas(kCount == 3 ? sizeof(T) : kCount * sizeof(T)) Elements {
+struct alignas(kCount == 3 ? sizeof(T) : clamp<size_t>(kCount * sizeof(T), 1, 16)) Elements {
   Values<T, kCount> values;
 };
+
+template <int kCount, class T>
+__device__ __forceinline__ Values<T, kCount> filled(T value) {
+  Values<T, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = value;
+  return values;
+}
+
+// Adjacent elements, as floats in their own scale.
+template <class T, int kCount>
+__device__ __forceinline__ Values<float, kCount> load(const void* address) {
+  const auto elements = *static_cast<const Elements<T, kCount>*>(address);
+  Values<float, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(elements.values[i]);
+  return values;
+}
 
 // The stored value that stands for 1.
 JAXGPU_INLINE constexpr float full_scale(PixelType type) {

@@ -1,156 +1,104 @@
 // Reads an image at one point. jaxgpu/_ops/point_sampling.py defines the result.
 //
-// A sampler handles a fixed number of adjacent channels, and offers two ways to one value:
-// `inside`, for taps that are all in shared memory, and `anywhere`, which knows the borders.
+// A sampler handles a fixed number of adjacent channels. `staged` reads taps that are all in shared
+// memory, `inner` those that are all in the image, and `anywhere` knows the borders.
 #pragma once
 
-#include "kernels/borders.cuh"
-#include "kernels/pixels.cuh"
+#include "kernels/taps.cuh"
 
 namespace jaxgpu {
 
-struct Point {
-  float x, y;
-};
-
-// What a sampler needs to know of its op.
-struct Sampling {
-  Border border;
-  float cubic_a;
-  int pixel_bytes;  // Of the source.
-  PixelType result_type;
-  float result_gain;  // From the source's scale to the result's.
-};
-
-// kTaps pixels along an axis start at floor(x - kShift) - kBefore.
-template <int kTaps>
-struct Footprint {
-  static constexpr float kShift = kTaps == 1 ? 0.0f : 0.5f;
-  static constexpr int kBefore = (kTaps - 1) / 2;
-};
-
-// The pixels under a filter along one axis.
-template <int kTaps>
-struct Taps {
-  int index[kTaps];
-  float fraction;
-  bool any_inside = false;
-
-  __device__ __forceinline__ Taps(float x, int extent, Border border) {
-    const float shifted = x - Footprint<kTaps>::kShift, whole = floorf(shifted);
-    const int first = equivalent_index(whole, extent, border) - Footprint<kTaps>::kBefore;
-    fraction = shifted - whole;
-#pragma unroll
-    for (int i = 0; i < kTaps; ++i) {
-      index[i] = fold_index(first + i, extent, border);
-      any_inside |= index[i] != kOutside;
-    }
-  }
-};
-
-// False where the result is plainly `fill`: no image, no finite point, or one far outside.
-__device__ __forceinline__ bool may_have_source(const Image& image, Point point, Border border) {
-  const float reach = border == Border::kConstant ? 2.0f : INFINITY;
-  return image.height > 0 && image.width > 0 && point.x > -reach && point.y > -reach &&
-         point.x < image.width + reach && point.y < image.height + reach;
-}
-
-template <int kTaps>
-__device__ __forceinline__ Values<float, kTaps> tap_weights(float t, float a) {
-  if constexpr (kTaps == 1) {
-    return {{1}};
-  } else if constexpr (kTaps == 2) {
-    return {{1 - t, t}};
-  } else {
-    // Keys' kernel, factored so that whole pixels get weights of exactly 0 and 1.
-    const float s = 1 - t, ats = a * t * s;
-    return {{ats * s, s * s * (1 + 2 * t) - ats * t, t * t * (1 + 2 * s) - ats * s, ats * t}};
-  }
-}
-
 // Interpolates in float32, and converts to the result's type.
-template <class T, int kTapCount, int kChannels>
+template <class T, class Axis, int kChannels>
 struct Interpolator {
-  static constexpr int kTaps = kTapCount;
+  static constexpr int kTaps = Axis::kUnrolled;
   static constexpr int kBytes = kChannels * sizeof(T);
   // `fill` is in the source's scale, and results are in that over kSumGain<T>.
   using Value = Values<float, kChannels>;
 
-  // A tap of zero weight is skipped, so that NaN and infinity stay where they are.
-  template <bool kFinite>
-  static __device__ __forceinline__ void accumulate(float& sum, float weight, float value) {
-    if (kFinite || weight != 0) sum = fmaf(weight, value, sum);
+  // The fast ways multiply taps of zero weight too, which spreads NaN and infinity. A value that is
+  // not settled has to come from `anywhere`.
+  static __device__ __forceinline__ bool is_settled(const Value& value) {
+    float sum = value[0];
+#pragma unroll
+    for (int c = 1; c < kChannels; ++c) sum += value[c];
+    return std::is_integral_v<T> || sum == sum;
   }
 
-  static __device__ __forceinline__ Value inside(Shared first, int pitch, Point fraction,
-                                                 const Sampling& how) {
-    constexpr bool kFinite = std::is_integral_v<T>;
-    const auto across = tap_weights<kTaps>(fraction.x, how.cubic_a);
-    const auto down = tap_weights<kTaps>(fraction.y, how.cubic_a);
+  // `read_row` gives the words of a row of taps.
+  template <class ReadRow>
+  static __device__ __forceinline__ Value blend(const SamplingParams& p, Point<2> fraction,
+                                                ReadRow read_row) {
+    const auto across = tap_weights<kTaps>(fraction[0], p.method);
+    const auto down = tap_weights<kTaps>(fraction[1], p.method);
     Value sum = {};
 #pragma unroll
     for (int row = 0; row < kTaps; ++row) {
-      const auto words = read_bytes<kTaps * kBytes, kBytes>(first + row * pitch);
+      const auto words = read_row(row);
 #pragma unroll
       for (int column = 0; column < kTaps; ++column) {
         const float weight = down[row] * kWeightGain<T> * across[column];
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
-          accumulate<kFinite>(sum[c], weight, unpack<T>(words, column * kChannels + c));
+          sum[c] = fmaf(weight, unpack<T>(words, column * kChannels + c), sum[c]);
         }
       }
     }
     return sum;
   }
 
-  static __device__ __forceinline__ Value anywhere(const Image& image, Point point,
-                                                   const Value& fill, const Sampling& how) {
-    Value sum = fill;
-    if (may_have_source(image, point, how.border)) {
-      const Taps<kTaps> xs(point.x, image.width, how.border), ys(point.y, image.height, how.border);
-      if (xs.any_inside && ys.any_inside) sum = blend(image, xs, ys, sum, how);
-    }
+  static __device__ __forceinline__ Value staged(const SamplingParams& p, Shared first, int pitch,
+                                                 Point<2> fraction) {
+    return blend(p, fraction,
+                 [&](int row) { return read_bytes<kTaps * kBytes, kBytes>(first + row * pitch); });
+  }
+
+  static __device__ __forceinline__ Value as_result(Value sum) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) sum[c] *= 1 / kSumGain<T>;
     return sum;
   }
 
-  static __device__ __forceinline__ Value blend(const Image& image, const Taps<kTaps>& xs,
-                                                const Taps<kTaps>& ys, const Value& fill,
-                                                const Sampling& how) {
-    const auto across = tap_weights<kTaps>(xs.fraction, how.cubic_a);
-    const auto down = tap_weights<kTaps>(ys.fraction, how.cubic_a);
+  template <int kDims>
+  static __device__ __forceinline__ Value inner(const Field<kDims>& field,
+                                                const InnerTaps<kDims>& taps) {
     Value sum = {};
+    taps.visit(field, [&](const FieldTap<kDims>& tap) {
+      const Value pixel = load<T, kChannels>(field.data + tap.offset);
 #pragma unroll
-    for (int row = 0; row < kTaps; ++row) {
+      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(tap.weight, pixel[c], sum[c]);
+    });
+    return as_result(sum);
+  }
+
+  template <int kDims>
+  static __device__ __forceinline__ Value anywhere(const SamplingParams& p,
+                                                   const Field<kDims>& field, Point<kDims> point,
+                                                   Point<kDims> widths, const Value& fill) {
+    Value sum = {};
+    const auto add = [&](const FieldTap<kDims>& tap) {
+      const Value pixel = load<T, kChannels>(field.data + tap.offset);
 #pragma unroll
-      for (int column = 0; column < kTaps; ++column) {
-        // Loading a stand-in for an outside tap keeps the loads free of branches, and in flight.
-        const bool outside = ys.index[row] == kOutside || xs.index[column] == kOutside;
-        const auto pixel = *reinterpret_cast<const Elements<T, kChannels>*>(
-            image.data + max(ys.index[row], 0) * image.pitch +
-            int64_t{max(xs.index[column], 0)} * how.pixel_bytes);
-#pragma unroll
-        for (int c = 0; c < kChannels; ++c) {
-          accumulate<false>(sum[c], down[row] * across[column],
-                            outside ? fill[c] : static_cast<float>(pixel.values[c]));
-        }
+      for (int c = 0; c < kChannels; ++c) {
+        // A tap of zero weight counts as 0, so that NaN and infinity stay where they are.
+        sum[c] = fmaf(tap.weight, tap.weight == 0 ? 0 : tap.outside ? fill[c] : pixel[c], sum[c]);
       }
-    }
-    return sum;
+    };
+    return as_result(visit_taps<Axis>(p, field, point, widths, add) ? sum : fill);
   }
 
   // Writes values `stride` bytes apart, for the price of one choice of type.
   template <int kCount>
-  static __device__ __forceinline__ void write(uint8_t* first, int stride,
-                                               const Value (&values)[kCount], const Sampling& how) {
-    const float gain = kSumGain<T> * how.result_gain;
-    with_pixel_type(how.result_type, [&]<class Result>(Result) {
+  static __device__ __forceinline__ void write(const SamplingParams& p, uint8_t* first,
+                                               int64_t stride, const Value (&values)[kCount]) {
+    with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
+      constexpr float kGain =
+          kSumGain<T> * (full_scale(kPixelType<Result>) / full_scale(kPixelType<T>));
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         Elements<Result, kChannels> pixel;
 #pragma unroll
-        for (int c = 0; c < kChannels; ++c) pixel.values[c] = narrow<Result>(values[i][c] * gain);
+        for (int c = 0; c < kChannels; ++c) pixel.values[c] = narrow<Result>(values[i][c] * kGain);
         *reinterpret_cast<decltype(pixel)*>(first + i * stride) = pixel;
       }
     });
@@ -164,28 +112,35 @@ struct Copier {
   static constexpr int kBytes = kUnits * sizeof(Unit);
   using Value = Values<Unit, kUnits>;
 
-  static __device__ __forceinline__ Value inside(Shared first, int, Point, const Sampling&) {
+  static __device__ __forceinline__ bool is_settled(const Value&) { return true; }
+
+  static __device__ __forceinline__ Value staged(const SamplingParams&, Shared first, int,
+                                                 Point<2>) {
     return *shared<Value>(first);
   }
 
-  static __device__ __forceinline__ Value anywhere(const Image& image, Point point,
-                                                   const Value& fill, const Sampling& how) {
-    if (may_have_source(image, point, how.border)) {
-      const Taps<1> xs(point.x, image.width, how.border), ys(point.y, image.height, how.border);
-      if (xs.any_inside && ys.any_inside) {
-        return *reinterpret_cast<const Value*>(image.data + ys.index[0] * image.pitch +
-                                               int64_t{xs.index[0]} * how.pixel_bytes);
-      }
-    }
-    return fill;
+  template <int kDims>
+  static __device__ __forceinline__ Value anywhere(const SamplingParams& p,
+                                                   const Field<kDims>& field, Point<kDims> point,
+                                                   Point<kDims> widths, Value value) {
+    visit_taps<Taps<1>>(p, field, point, widths, [&](const FieldTap<kDims>& tap) {
+      value = *reinterpret_cast<const Value*>(field.data + tap.offset);
+    });
+    return value;
   }
 
   template <int kCount>
-  static __device__ __forceinline__ void write(uint8_t* first, int stride,
-                                               const Value (&values)[kCount], const Sampling&) {
+  static __device__ __forceinline__ void write(const SamplingParams&, uint8_t* first,
+                                               int64_t stride, const Value (&values)[kCount]) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) *reinterpret_cast<Value*>(first + i * stride) = values[i];
   }
 };
+
+template <class Sampler>
+__device__ __forceinline__ const typename Sampler::Value* fill_of(const SamplingParams& p,
+                                                                  uint32_t sample) {
+  return reinterpret_cast<const typename Sampler::Value*>(p.fill[sample]);
+}
 
 }  // namespace jaxgpu

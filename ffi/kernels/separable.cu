@@ -316,7 +316,6 @@ struct Guess {
 
 template <class Filter, int kRows, class Params>
 cudaError_t launch_strips(const Params& p, Guess across, Guess down, cudaStream_t stream) {
-  constexpr int kWarpSize = 32;
   // Within the 64 KiB that every card gives a block.
   constexpr int kStepBytes = kRows == 8 ? 48 << 10 : 32 << 10;
   constexpr int kMinThreads = 128, kMaxWidth = kRows == 32 ? kMinThreads : kMaxThreads;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gradients.h"
 #include "kernels/images.h"
 #include "kernels/options.h"
 
@@ -11,7 +12,8 @@ struct ResizeParams {
   PerSample<float> box;     // x0, y0, x1, y1.
   PerSample<uint8_t> flip;  // Swaps x0 and x1.
   PerSample<float> levels;  // Three rows of a value a channel: fill, mean and std.
-  Method method;            // Not kNearest.
+  int level_rows;           // 1 for a gradient with only a fill.
+  Method method;            // kNearest only for a gradient.
   bool antialias;
 };
 
@@ -24,6 +26,22 @@ struct BlurParams {
   Border border;
 };
 
+// An op's target is the cotangent. Parameters get partial sums, and are null where not wanted.
+struct ResizeGradientParams {
+  ResizeParams op;
+  ImageGradient image;
+  float* box;
+  float* levels;
+};
+
+struct BlurGradientParams {
+  BlurParams op;
+  ImageGradient image;
+  float* sigma;
+};
+
+cudaError_t launch_resize_gradient(const ResizeGradientParams& params, cudaStream_t stream);
+cudaError_t launch_blur_gradient(const BlurGradientParams& params, cudaStream_t stream);
 cudaError_t launch_resize(const ResizeParams& params, cudaStream_t stream);
 cudaError_t launch_blur(const BlurParams& params, cudaStream_t stream);
 

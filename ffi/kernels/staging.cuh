@@ -7,6 +7,8 @@
 
 #include <cuda_runtime.h>
 
+#include <type_traits>
+
 #include "kernels/indexing.h"
 
 namespace jaxgpu {
@@ -67,6 +69,38 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
     for (int i = 0; i < kCount; ++i) {
       result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * address);
     }
+  }
+  return result;
+}
+
+// Reads kBytes of global memory, at any multiple of kAlign, in few loads: for scattered threads,
+// each load costs a cache lookup a line. Touches up to 3 bytes past them, or 8 if kAlign is 4.
+template <int kBytes, int kAlign>
+__device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* address) {
+  using Unit = std::conditional_t<kAlign == 4, uint4, uint32_t>;
+  constexpr int kCount = ceil_div(kBytes, 4), kUnitBytes = sizeof(Unit);
+  constexpr int kUnits = ceil_div(kBytes, kUnitBytes), kWords = kUnits * kUnitBytes / 4;
+  static_assert(kBytes + kUnitBytes - kAlign <= 4 * (kWords + 1));
+  const int skipped = misalignment(address) % kUnitBytes;
+  const Unit* const units = reinterpret_cast<const Unit*>(address - skipped);
+  uint32_t loaded[kWords + 1] = {};
+#pragma unroll
+  for (int i = 0; i < kUnits; ++i) {
+    const Unit unit = __ldg(units + i);
+    memcpy(&loaded[i * kUnitBytes / 4], &unit, kUnitBytes);
+  }
+  if (skipped + kBytes > 4 * kWords)
+    loaded[kWords] = __ldg(reinterpret_cast<const uint32_t*>(units + kUnits));
+  Words<kCount> result;
+  if constexpr (kAlign == 4) {
+#pragma unroll
+    for (int i = 0; i <= kCount; ++i) loaded[i] = skipped & 8 ? loaded[i + 2] : loaded[i];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) result.word[i] = skipped & 4 ? loaded[i + 1] : loaded[i];
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * skipped);
   }
   return result;
 }

@@ -249,7 +249,7 @@ bool suits_triangle_kernel(const ResizeParams& p, float scale) {
 }
 
 cudaError_t launch_triangle(const ResizeParams& p, cudaStream_t stream) {
-  constexpr int kWarpSize = 32, kEnoughBlocks = 1024;
+  constexpr int kEnoughBlocks = 1024;
   const int width = even_split(p.target.size.width, kMaxThreads, kWarpSize);
   // Tall tiles share the set-up, but a small batch needs blocks for every SM, and the tiles of a
   // packed batch's largest image must not finish long after the rest.

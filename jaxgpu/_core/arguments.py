@@ -60,16 +60,23 @@ def as_static_bool(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def as_size(name: str, size: Any) -> tuple[int, int]:
-    """A static `(height, width)`."""
-    message = f"{name} must be two non-negative ints (height, width), not traced; got {size!r}"
+def as_size(name: str, size: Any, ndim: int = 2) -> tuple[int, ...]:
+    """A static `(height, width)`, or `(depth, height, width)`."""
+    wanted = "two non-negative ints (" if ndim == 2 else "three non-negative ints (depth, "
+    message = f"{name} must be {wanted}height, width), not traced; got {size!r}"
     try:
         sides: list[Any] = [n if jax.export.is_symbolic_dim(n) else operator.index(n) for n in size]
     except TypeError:
         raise TypeError(message) from None
-    if len(sides) != 2 or any(isinstance(n, int) and n < 0 for n in sides):
+    if len(sides) != ndim or any(isinstance(n, int) and n < 0 for n in sides):
         raise ValueError(message)
-    return sides[0], sides[1]
+    return tuple(sides)
+
+
+def as_sampled_size(size: Any, ndim: int = 2) -> tuple[int, ...]:
+    sides = as_size("size", size, ndim)
+    check_sampled_sides(sides)
+    return sides
 
 
 def check_sampled_sides(sides: Sequence[int]) -> None:

@@ -45,6 +45,11 @@ def compute_dtype(*dtypes: np.dtype) -> np.dtype:
     return jnp.dtype("float64" if jnp.dtype("float64") in dtypes else "float32")
 
 
+def widened(dtype: np.dtype) -> np.dtype:
+    """float32 in place of the narrower floats, whose derivatives are added up in it."""
+    return compute_dtype(dtype) if is_float(dtype) else dtype
+
+
 def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
     """Takes float values from the scale of `source` to that of `result`, and to its type."""
     return narrow(values * (full_scale(result) / full_scale(source)), result)

@@ -1,10 +1,29 @@
 """What an op says of itself. Every JAX rule of its primitive is derived from this."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+
+# Takes the operands' types and the static options. Returns a handler's attributes, or None if the
+# handler cannot take these operands.
+Attributes = Callable[..., Mapping[str, Any] | None]
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientHandler:
+    """First-order reverse mode in CUDA, as the target `jaxgpu_<name>_gradient`.
+
+    It takes the result's cotangent and then the op's operands. Its float32 results are for those
+    operands whose bits are set in the attribute `wanted`. The first operand is the image, whose
+    gradient it adds up itself. Any other's comes as partial sums, which need no atomics.
+    """
+
+    attributes: Attributes
+    # From the shape of one sample's result, how many partial sums each parameter has.
+    parts: Callable[[tuple[int, ...]], Sequence[int]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -13,15 +32,25 @@ class Kernel:
 
     # The FFI target is `jaxgpu_<name>`.
     name: str
-    # The result in plain JAX.
+    # The result in plain JAX. It is also the source of every derivative that has no handler.
     definition: Callable[..., jax.Array]
     # The result's shape and dtype, from the operands' alone.
     result: Callable[..., jax.ShapeDtypeStruct]
-    # The handler's attributes, or None if the handler cannot take these operands.
-    attributes: Callable[..., Mapping[str, Any] | None]
+    attributes: Attributes
+    gradient: GradientHandler | None = None
     # False if the handler needs every operand to have the whole batch.
     broadcasts: bool = True
 
     @property
     def target(self) -> str:
         return f"jaxgpu_{self.name}"
+
+    @property
+    def gradient_target(self) -> str:
+        return f"{self.target}_gradient"
+
+
+def columns_of_strips(result_shape: tuple[int, ...]) -> int:
+    """A gradient kernel's thread sums over one column of a strip of 16 rows of the result."""
+    *outer, width, _ = (1, *result_shape)
+    return (math.prod(outer) + 15) // 16 * width

@@ -1,108 +1,157 @@
-"""The two lowerings of every primitive: to its plain-JAX definition, and to its CUDA handler."""
+"""The two lowerings of every primitive: to plain JAX, and to its CUDA handlers."""
 
-import functools
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.interpreters import mlir
 
-from jaxgpu._core import native, sharding
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core import dtypes, native, sharding
+from jaxgpu._core.computations import Arrays, Computation, Forward, Gradient, batch_of, samples
 
 # A handler follows up to four runs of broadcast axes, and this many axes cannot hold more.
 _MAX_BROADCAST_NDIM = 8
 
 
-def samples(avals: Sequence[Any], batch_ndim: int) -> list[jax.ShapeDtypeStruct]:
-    return [jax.ShapeDtypeStruct(aval.shape[batch_ndim:], aval.dtype) for aval in avals]
-
-
-def _lower_untyped(
-    function: Callable[..., Sequence[jax.Array]], ctx: mlir.LoweringRuleContext, values: Any
-) -> Any:
+def _lower_untyped(function: Callable[..., Arrays], ctx: Any, avals: Any, values: Any) -> Any:
     """Lowers `function` with no shardings in its types. XLA propagates them from the operands."""
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        avals: Any = ctx.avals_in
         avals = [jax.core.ShapedArray(aval.shape, aval.dtype) for aval in avals]
         return mlir.lower_fun(function)(ctx.replace(avals_in=avals), *values)
 
 
-def _map_over_batch(
-    function: Callable[..., jax.Array], batch_ndim: int, *arrays: jax.Array
-) -> jax.Array:
-    if batch_ndim == 0:
-        return function(*arrays)
-    (size,) = jnp.broadcast_shapes(*(array.shape[:1] for array in arrays))
-    axes = [0 if array.shape[0] == size else None for array in arrays]
-    inner = functools.partial(_map_over_batch, function, batch_ndim - 1)
-    return jax.vmap(inner, tuple(axes))(
-        *(array if axis == 0 else array[0] for array, axis in zip(arrays, axes, strict=True))
-    )
-
-
 def to_definition(
-    kernel: Kernel,
-    ctx: mlir.LoweringRuleContext,
-    *values: Any,
-    batch_ndim: int,
-    local_ndim: int,
-    plain: bool,
-    **options: Any,
+    ctx: Any, *values: Any, computation: Computation, batch_ndim: int, **_: Any
 ) -> Any:
-    result: Any = ctx.avals_out[0]
+    def evaluate(*arrays: jax.Array) -> Arrays:
+        if not isinstance(computation, Forward):
+            arrays = tuple(array.astype(dtypes.widened(array.dtype)) for array in arrays)
+        results = computation.evaluate(arrays, batch_of(arrays, batch_ndim))
+        return [each.astype(aval.dtype) for each, aval in zip(results, ctx.avals_out, strict=True)]
 
-    def batched(*arrays: jax.Array) -> list[jax.Array]:
-        if 0 in result.shape:
-            return [jnp.zeros(result.shape, result.dtype)]
-        definition = functools.partial(kernel.definition, **options)
-        return [_map_over_batch(definition, batch_ndim, *arrays)]
-
-    return _lower_untyped(batched, ctx, values)
+    return _lower_untyped(evaluate, ctx, ctx.avals_in, values)
 
 
-def to_cuda(kernel: Kernel, ctx: mlir.LoweringRuleContext, *values: Any, **params: Any) -> Any:
+def to_cuda(ctx: Any, *values: Any, **params: Any) -> Any:
     if native.problem:
         native.warn_once_of_missing_kernels()
-    return (to_definition if native.problem else to_handler)(kernel, ctx, *values, **params)
+    return (to_definition if native.problem else to_handler)(ctx, *values, **params)
 
 
 def to_handler(
-    kernel: Kernel,
-    ctx: mlir.LoweringRuleContext,
+    ctx: Any,
     *values: Any,
+    computation: Computation,
     batch_ndim: int,
     local_ndim: int,
     plain: bool,
-    **options: Any,
+    exact_sums: bool,
 ) -> Any:
-    avals: Sequence[Any] = ctx.avals_in
-    result: Any = ctx.avals_out[0]
-    attributes = kernel.attributes(*samples(avals, batch_ndim), **options)
-    if plain or attributes is None:
-        return to_definition(
-            kernel,
-            ctx,
-            *values,
-            batch_ndim=batch_ndim,
-            local_ndim=local_ndim,
-            plain=plain,
-            **options,
-        )
+    operands = samples(ctx.avals_in, batch_ndim)
+    call = _Call(ctx, batch_of(ctx.avals_in, batch_ndim), batch_ndim - local_ndim)
+    match None if plain else computation:
+        case Forward(kernel) as op:
+            if (attributes := kernel.attributes(*operands, **op.options)) is not None:
+                whole = call.needs_whole_batch or not kernel.broadcasts
+                shapes = [call.spread(aval) if whole else aval for aval in ctx.avals_in]
+                return call.lower(kernel.target, values, shapes, ctx.avals_out, attributes)
+        case Gradient(Forward(kernel) as op) as gradient if kernel.gradient:
+            attributes = kernel.gradient.attributes(*operands[:-1], **op.options)
+            if attributes is not None and dtypes.has_kernels(operands[0].dtype, operands[-1].dtype):
+                parts = kernel.gradient.parts(operands[-1].shape)
+                target = kernel.gradient_target
+                return _lower_gradient(
+                    call, target, values, gradient, parts, exact_sums, attributes
+                )
+    return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
 
-    # A sharding rule needs plain, non-zero sizes.
-    sizes = [size for aval in (*avals, result) for size in aval.shape]
-    partitioned = sharding.is_partitioned(ctx) and all(isinstance(n, int) and n for n in sizes)
-    # XLA's batch partitioner splits an axis of size 1 like any other, and gives wrong numbers.
-    split_ndim = batch_ndim - local_ndim
-    if partitioned or not kernel.broadcasts or batch_ndim > _MAX_BROADCAST_NDIM:
-        shapes = [(*result.shape[:split_ndim], *aval.shape[split_ndim:]) for aval in avals]
-        values = _lower_untyped(
-            lambda *arrays: list(map(jnp.broadcast_to, arrays, shapes)), ctx, values
-        )
-        avals = list(map(jax.core.ShapedArray, shapes, (aval.dtype for aval in avals)))
 
-    extra = sharding.partitioning_attributes([*avals, result], split_ndim if partitioned else 0)
-    rule = jax.ffi.ffi_lowering(kernel.target, extra_attributes=extra)
-    return rule(ctx.replace(avals_in=avals), *values, **attributes)
+@dataclasses.dataclass
+class _Call:
+    """One call of a handler."""
+
+    ctx: Any
+    batch: tuple[int, ...]
+    # How many batch axes may be split over devices.
+    split_ndim: int
+
+    @property
+    def partitioned(self) -> bool:
+        # A sharding rule needs plain, non-zero sizes.
+        sizes = [n for aval in (*self.ctx.avals_in, *self.ctx.avals_out) for n in aval.shape]
+        return sharding.is_partitioned(self.ctx) and all(isinstance(n, int) and n for n in sizes)
+
+    @property
+    def needs_whole_batch(self) -> bool:
+        # XLA's batch partitioner splits an axis of size 1 like any other, and gives wrong numbers.
+        return self.partitioned or len(self.batch) > _MAX_BROADCAST_NDIM
+
+    def spread(self, aval: Any) -> Any:
+        shape = (*self.batch[: self.split_ndim], *aval.shape[self.split_ndim :])
+        return jax.core.ShapedArray(shape, aval.dtype)
+
+    def lower(
+        self, target: str, values: Any, operands: Any, results: Any, attributes: Mapping[str, Any]
+    ) -> Any:
+        """Broadcasts and casts `values` to the types `operands`, and calls the handler."""
+
+        def prepare(*arrays: jax.Array) -> Arrays:
+            pairs = zip(arrays, operands, strict=True)
+            return [jnp.broadcast_to(array.astype(to.dtype), to.shape) for array, to in pairs]
+
+        values = _lower_untyped(prepare, self.ctx, self.ctx.avals_in, values)
+        split_ndim = self.split_ndim if self.partitioned else 0
+        extra = sharding.partitioning_attributes(operands, results, split_ndim)
+        rule = jax.ffi.ffi_lowering(target, extra_attributes=extra)
+        return rule(self.ctx.replace(avals_in=operands, avals_out=results), *values, **attributes)
+
+
+def _lower_gradient(
+    call: _Call,
+    target: str,
+    values: Sequence[Any],
+    gradient: Gradient,
+    parts: Sequence[int],
+    exact_sums: bool,
+    attributes: Mapping[str, Any],
+) -> Any:
+    """Follows the convention that `GradientHandler` states."""
+    ctx, batch, array_type = call.ctx, call.batch, jax.core.ShapedArray
+    fit = call.spread if call.needs_whole_batch else lambda aval: aval
+    image, *parameters, cotangent = map(fit, ctx.avals_in)
+    operands = [
+        array_type((*batch, *cotangent.shape[len(batch) :]), cotangent.dtype),
+        image,
+        *(array_type(each.shape, dtypes.widened(each.dtype)) for each in parameters),
+    ]
+    results = [
+        array_type((*batch, parts[place - 1], *aval.shape[len(batch) :]), np.float32)
+        if place
+        else fit(array_type(aval.shape, np.float32))
+        for place, aval in zip(gradient.places, ctx.avals_out, strict=True)
+    ]
+    # Room for a 64-bit sum an element.
+    exact = exact_sums and 0 in gradient.places
+    scratch = [array_type((*results[0].shape, 2), np.uint32)] if exact else []
+    attributes = {
+        **attributes,
+        "wanted": np.int32(sum(1 << place for place in gradient.places)),
+        "exact_sums": exact,
+    }
+    reordered = ctx.replace(avals_in=[ctx.avals_in[-1], *ctx.avals_in[:-1]])
+    outputs = dataclasses.replace(call, ctx=reordered).lower(
+        target, [values[-1], *values[:-1]], operands, [*results, *scratch], attributes
+    )
+
+    def finish(*arrays: jax.Array) -> Arrays:
+        sums = []
+        for place, array, aval in zip(gradient.places, arrays, ctx.avals_out, strict=True):
+            array = array.sum(len(batch)) if place else array
+            shared = [axis for axis in range(len(batch)) if aval.shape[axis] == 1]
+            sums.append(array.sum(shared, keepdims=True).astype(aval.dtype))
+        return sums
+
+    return _lower_untyped(finish, ctx, results, outputs[: len(results)])

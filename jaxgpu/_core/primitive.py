@@ -12,13 +12,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir, xla
+from jax.interpreters import ad, batching, mlir, xla
 
-from jaxgpu._core import lowering, sharding
+from jaxgpu._core import autodiff, lowering, settings, sharding
+from jaxgpu._core.computations import Arrays, Computation, Forward, samples
 from jaxgpu._core.kernel import Kernel
-
-# Inside `with plain_jax(True):` ops lower to their definitions on every platform.
-plain_jax = jax.make_user_context(default_value=False)
 
 primitives: dict[Kernel, Primitive] = {}
 
@@ -44,30 +42,32 @@ def batch_shape(operands: Sequence[Operand]) -> tuple[int, ...]:
 def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
     """Returns a function of `Operand`s and static options that binds the new primitive."""
     primitive = primitives[kernel] = Primitive(kernel.target)
+    primitive.multiple_results = True
 
-    def bind(arrays: Sequence[jax.Array], batch_ndim: int, **params: Any) -> jax.Array:
+    def bind(arrays: Arrays, batch_ndim: int, **params: Any) -> Arrays:
         return primitive.bind(*sharding.align(arrays, batch_ndim), batch_ndim=batch_ndim, **params)
 
-    def abstract_eval(
-        *avals: Any, batch_ndim: int, local_ndim: int, plain: bool, **options: Any
-    ) -> Any:
-        sample = kernel.result(*lowering.samples(avals, batch_ndim), **options)
-        return sharding.result_type(avals, batch_ndim, sample)
+    def abstract_eval(*avals: Any, computation: Computation, batch_ndim: int, **_: Any) -> Any:
+        results = computation.results(samples(avals, batch_ndim))
+        return [sharding.result_type(avals, batch_ndim, result) for result in results]
 
     def vmap_rule(
-        arrays: Sequence[jax.Array], axes: Sequence[int | None], batch_ndim: int, **params: Any
-    ) -> tuple[jax.Array, int]:
+        arrays: Arrays, axes: Sequence[int | None], batch_ndim: int, **params: Any
+    ) -> tuple[Arrays, list[int]]:
         arrays = [
             array[None] if axis is None else jnp.moveaxis(array, axis, 0)
             for array, axis in zip(arrays, axes, strict=True)
         ]
-        return bind(arrays, batch_ndim + 1, **params), 0
+        results = bind(arrays, batch_ndim + 1, **params)
+        return results, [0] * len(results)
 
     primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
     primitive.def_abstract_eval(abstract_eval)
     batching.primitive_batchers[primitive] = vmap_rule
-    mlir.register_lowering(primitive, functools.partial(lowering.to_definition, kernel))
-    mlir.register_lowering(primitive, functools.partial(lowering.to_cuda, kernel), platform="cuda")
+    ad.primitive_jvps[primitive] = functools.partial(autodiff.jvp_rule, bind)
+    ad.primitive_transposes[primitive] = functools.partial(autodiff.transpose_rule, bind)
+    mlir.register_lowering(primitive, lowering.to_definition)
+    mlir.register_lowering(primitive, lowering.to_cuda, platform="cuda")
 
     def call(*operands: Operand, local_ndim: int = 0, **options: Any) -> jax.Array:
         batch_ndim = len(batch_shape(operands))
@@ -75,6 +75,14 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
             jnp.expand_dims(operand.array, range(batch_ndim - len(operand.batch)))
             for operand in operands
         ]
-        return bind(arrays, batch_ndim, local_ndim=local_ndim, plain=plain_jax.value, **options)
+        (result,) = bind(
+            arrays,
+            batch_ndim,
+            computation=Forward(kernel, tuple(options.items())),
+            local_ndim=local_ndim,
+            plain=settings.plain_jax.value,
+            exact_sums=settings.exact_sums.value,
+        )
+        return result
 
     return call

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxgpu._core.computations import Result, batch_of
 
 
 def _batch_spec(avals: Sequence[Any], batch_ndim: int) -> list[Any]:
@@ -41,15 +42,17 @@ def align(arrays: Sequence[jax.Array], batch_ndim: int) -> list[jax.Array]:
     return aligned
 
 
-def result_type(avals: Sequence[Any], batch_ndim: int, sample: jax.ShapeDtypeStruct) -> Any:
-    """The type of a batch of `sample`s computed from aligned operands."""
-    batch = jnp.broadcast_shapes(*(aval.shape[:batch_ndim] for aval in avals))
-    spec = PartitionSpec(*_batch_spec(avals, batch_ndim), *[None] * sample.ndim)
+def result_type(avals: Sequence[Any], batch_ndim: int, result: Result) -> Any:
+    """The type of a result that is computed from aligned operands."""
+    spec = [
+        None if axis in result.summed else name
+        for axis, name in enumerate(_batch_spec(avals, batch_ndim), -batch_ndim)
+    ]
     return avals[0].update(
-        shape=(*batch, *sample.shape),
-        dtype=sample.dtype,
+        shape=result.shape(batch_of(avals, batch_ndim)),
+        dtype=result.sample.dtype,
         weak_type=False,
-        sharding=NamedSharding(_mesh(avals), spec),
+        sharding=NamedSharding(_mesh(avals), PartitionSpec(*spec, *[None] * result.sample.ndim)),
     )
 
 
@@ -61,8 +64,11 @@ def is_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
     return context.num_devices > 1
 
 
-def partitioning_attributes(avals: Sequence[Any], batch_ndim: int) -> dict[str, Any]:
-    """Lets XLA split a custom call along the batch axes. The last of `avals` is the result."""
+def partitioning_attributes(
+    operands: Sequence[Any], results: Sequence[Any], batch_ndim: int
+) -> dict[str, Any]:
+    """Lets XLA split a custom call along the batch axes, which all its arrays have in full."""
+    avals = [*operands, *results]
     attributes = {
         "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_ndim)})
     }
@@ -72,11 +78,12 @@ def partitioning_attributes(avals: Sequence[Any], batch_ndim: int) -> dict[str, 
     names = itertools.chain("ijklmnopqrstuvwxyz", (f"z_{n}" for n in itertools.count(1)))
     batch = {next(names): size for size in avals[-1].shape[:batch_ndim]}
     samples = [{next(names): size for size in aval.shape[batch_ndim:]} for aval in avals]
-    *operands, result = (f"[{', '.join([*batch, *sample])}]" for sample in samples)
+    factors = [f"[{', '.join([*batch, *sample])}]" for sample in samples]
+    inputs, outputs = ", ".join(factors[: len(operands)]), ", ".join(factors[len(operands) :])
     whole = {name: size for sample in samples for name, size in sample.items()}
     sizes = ", ".join(f"{name}={size}" for name, size in (batch | whole).items())
     rule = (
-        f"#sdy.op_sharding_rule<({', '.join(operands)})->({result}) {{{sizes}}} "
+        f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{sizes}}} "
         f"need_replication={{{', '.join(whole)}}}, custom>"
     )
     return attributes | {"sdy.sharding_rule": mlir.ir.Attribute.parse(rule)}

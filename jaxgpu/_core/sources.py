@@ -28,8 +28,8 @@ def unpack(x: Images, rank: int = 3) -> tuple[Operand, list[Operand]]:
     """The pixels of `x`, and its sizes if it has any: a primitive's first and last operands."""
     if isinstance(x, Packed):
         raise TypeError(
-            "x cannot be a Packed here: only resize, crop_resize, and warp with a size read one. "
-            "Use a Padded."
+            "x cannot be a Packed here: only the ops that are given a result's size or points read "
+            "one. Use a Padded."
         )
     if isinstance(x, Padded):
         return x.operands()
@@ -43,35 +43,41 @@ def sample_from(
     x: Images,
     bind: Callable[..., jax.Array],
     parameters: Sequence[Operand],
-    size: tuple[int, int] | None,
+    keep_size: bool = False,
+    rank: int = 3,
     **options: Any,
 ) -> Any:
-    """Binds an op that reads `x` at any coordinates. With no `size`, it keeps each sample's."""
-    if isinstance(x, Packed) and size is not None:
-        arguments.check_sampled_sides(size)
+    """Binds an op that reads `x`, whose samples have `rank` axes, at any coordinates."""
+    if rank == 4 and isinstance(x, ArrayFields):
+        raise ValueError(f"3-D coordinates need a volume, but x is a {type(x).__name__} of images")
+    if isinstance(x, Packed) and not keep_size:
         pixels, sizes = x.operands()
-        return x.bind(bind, pixels, *parameters, *sizes, size=size, **options)
-    pixels, sizes = unpack(x)
-    arguments.check_sampled_sides((*pixels.array.shape[-3:-1], *(size or ())))
-    result = bind(pixels, *parameters, *sizes, size=size, **options)
-    return like(x, result) if size is None else result
+        return x.bind(bind, pixels, *parameters, *sizes, **options)
+    pixels, sizes = unpack(x, rank)
+    arguments.check_sampled_sides(pixels.array.shape[-rank:-1])
+    result = bind(pixels, *parameters, *sizes, **options)
+    return like(x, result) if keep_size else result
 
 
 def resampled_type(
-    x: jax.ShapeDtypeStruct, *_: Any, size: tuple[int, int] | None, dtype: np.dtype, **__: Any
+    x: jax.ShapeDtypeStruct,
+    *_: Any,
+    dtype: np.dtype,
+    size: tuple[int, ...] | None = None,
+    **__: Any,
 ) -> jax.ShapeDtypeStruct:
-    """One sample's result, for the ops that `sample_from` binds."""
-    return jax.ShapeDtypeStruct((*(size or x.shape[:2]), x.shape[2]), dtype)
+    """One sample's result, for an op that keeps the channels, and the size unless it is given."""
+    return jax.ShapeDtypeStruct((*(size or x.shape[:-1]), x.shape[-1]), dtype)
 
 
 def channels_of(x: Images) -> int:
-    return x.data.shape[-1] if isinstance(x, Packed) else unpack(x)[0].array.shape[-1]
+    return (x.data if isinstance(x, Padded | Packed) else unpack(x)[0].array).shape[-1]
 
 
 def sizes_of(x: Images) -> Sequence[Any]:
     """The height and width of each sample, as ops read them."""
     pixels, sizes = x.operands() if isinstance(x, Packed) else unpack(x)
-    return Sample(pixels.array, sizes[0].array if sizes else None).extents
+    return Sample(pixels.array, sizes[0].array).extents if sizes else pixels.array.shape[-3:-1]
 
 
 def like(x: Images, result: jax.Array) -> jax.Array | Padded:
@@ -83,11 +89,11 @@ def like(x: Images, result: jax.Array) -> jax.Array | Padded:
 
 
 class Sample:
-    """One image, as a plain-JAX definition gets it: a buffer, and its sizes if it has any."""
+    """One image or volume, as a definition gets it: a buffer, and its sizes if it has any."""
 
     def __init__(self, pixels: jax.Array, sizes: jax.Array | None) -> None:
         self.pixels, self.offset = pixels, None
-        self.extents: Sequence[Any] = pixels.shape[-3:-1]
+        self.extents: Sequence[Any] = pixels.shape[:-1] if sizes is None else pixels.shape[-3:-1]
         if sizes is not None and sizes.shape[-1] == 3:
             height, width, self.offset = clamp_placement(sizes, pixels.shape[-2])
             # No buffer bounds the height of an image with no width, so it must cost no work.
@@ -95,16 +101,11 @@ class Sample:
         elif sizes is not None:
             self.extents = [jnp.clip(sizes[..., i], 0, n) for i, n in enumerate(self.extents)]
 
-    def read(self, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def read(self, *indices: Any) -> jax.Array:
         """The pixels at indices that lie within the extents, or are 0 where those are empty."""
-        indices: Any = rows, columns
         if self.offset is not None:
-            indices = (
-                0,
-                jnp.minimum(
-                    self.offset + rows * self.extents[1] + columns, self.pixels.shape[1] - 1
-                ),
-            )
+            flat = self.offset + indices[0] * self.extents[1] + indices[1]
+            indices = 0, jnp.minimum(flat, self.pixels.shape[1] - 1)
         return self.pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 

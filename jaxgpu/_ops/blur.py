@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
 from jaxgpu._ops import separable
@@ -74,7 +74,9 @@ def _gaussian_blur(
     x: sources.Images, sigma: jax.Array, radius: int, border: str, dtype: np.dtype
 ) -> Any:
     sigmas = Operand("sigma", sigma.astype(dtypes.compute_dtype(sources.dtype_of(x), dtype)), 0)
-    return sources.sample_from(x, _bind, [sigmas], None, radius=radius, border=border, dtype=dtype)
+    return sources.sample_from(
+        x, _bind, [sigmas], keep_size=True, radius=radius, border=border, dtype=dtype
+    )
 
 
 def _definition(
@@ -82,7 +84,6 @@ def _definition(
     sigma: jax.Array,
     sizes: jax.Array | None = None,
     *,
-    size: None,
     radius: int,
     border: str,
     dtype: np.dtype,
@@ -96,12 +97,19 @@ def _definition(
     return dtypes.rescale(values, x.dtype, dtype)
 
 
-def _attributes(
-    x: jax.ShapeDtypeStruct, *_: Any, size: None, radius: int, border: str, dtype: np.dtype
+def _gradient_attributes(
+    x: jax.ShapeDtypeStruct, *_: Any, radius: int, border: str, dtype: np.dtype
 ) -> dict[str, Any] | None:
-    if not separable.has_kernel(x, size, dtype):
+    if not dtypes.has_kernels(x.dtype, dtype):
         return None
     return {"radius": np.int32(radius), "border": np.int32(BORDERS.index(border))}
 
 
-_bind = define_primitive(Kernel("gaussian_blur", _definition, sources.resampled_type, _attributes))
+def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
+    return _gradient_attributes(x, **options) if separable.fits_kernel(x, 0) else None
+
+
+_gradient = GradientHandler(_gradient_attributes, lambda out: [columns_of_strips(out) * out[-1]])
+_bind = define_primitive(
+    Kernel("gaussian_blur", _definition, sources.resampled_type, _attributes, _gradient)
+)

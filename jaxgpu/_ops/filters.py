@@ -1,4 +1,7 @@
-"""The taps and weights of a separable filter along one axis."""
+"""The taps and weights of a filter along one axis.
+
+At a kink, derivatives are those for a centre that moves on to higher coordinates.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._ops import borders, point_sampling
+from jaxgpu._core import matrices
+from jaxgpu._ops import borders
 
 # Exported modules store a method's place in this list.
-METHODS = (*point_sampling.METHODS, "lanczos3", "lanczos5", "area")
-_RADII = {"linear": 1, "cubic": 2, "cubic-pytorch": 2, "lanczos3": 3, "lanczos5": 5}
+METHODS = ("nearest", "linear", "cubic", "cubic-pytorch", "lanczos3", "lanczos5", "area")
+RADII = {"linear": 1, "cubic": 2, "cubic-pytorch": 2, "lanczos3": 3, "lanczos5": 5}
 
 # A box that reaches beyond this has no source, which keeps every index within 32 bits.
 _FAR = 2**26
@@ -21,7 +25,8 @@ _NARROWEST_AREA = 2**-12
 class Filter(NamedTuple):
     # The most taps that a live output has. It is traced.
     most_taps: jax.Array
-    # Gives each output's nth tap: its pixel, its weight, and whether it reads rather than adds 0.
+    # For `[N, 1]` numbers, gives those taps of each output: their pixels, their weights, and
+    # whether they read rather than add 0.
     tap: Callable[[Any], tuple[jax.Array, jax.Array, jax.Array]]
     # False for an output that is `fill`.
     live: jax.Array
@@ -57,20 +62,40 @@ class Span(NamedTuple):
         return whole, rest - jnp.floor(rest)
 
 
+def canonical_method(method: str, antialias: bool) -> str:
+    """In PyTorch and in jax.image alike, antialiasing changes PyTorch's filter."""
+    return "cubic" if method == "cubic-pytorch" and antialias else method
+
+
 def _sin_pi(x: jax.Array) -> jax.Array:
     """Exactly 0 at whole numbers."""
     whole = jnp.round(x)
     return jnp.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
 
 
-def _shape(method: str, x: jax.Array) -> jax.Array:
-    """The weight at `x` filter widths from the centre, within the radius."""
+def weighted(weight: jax.Array, value: jax.Array) -> jax.Array:
+    """A tap of zero weight must not spread a NaN, but a finite one counts in the derivative."""
+    return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
+
+
+def taps_around(fraction: jax.Array, support: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The first and last pixel within `support` of a centre, counted from the pixel before it."""
+    first, last = (jnp.floor(fraction + end).astype("int32") for end in (-support, support))
+    return first + 1, last
+
+
+def weigh(method: str, distance: jax.Array, width: jax.Array) -> jax.Array:
+    """The weight, not normalised, of a tap within the support of a filter widened by `width`."""
+    if method == "area":
+        low, high, half = distance - 0.5, distance + 0.5, width / 2
+        return jnp.where(high <= half, high, half) - jnp.where(low > -half, low, -half)
+    x = jnp.where(distance > 0, distance, -distance) / width
     if method == "linear":
         return 1 - x
     if method.startswith("cubic"):
         a = -0.5 if method == "cubic" else -0.75
         return (x - 1) * jnp.where(x < 1, ((a + 2) * x - 1) * x - 1, a * (x - 2) ** 2)
-    radius, safe = _RADII[method], jnp.maximum(x, 1e-3)
+    radius, safe = RADII[method], jnp.maximum(x, 1e-3)
     lobes = radius * _sin_pi(safe) * _sin_pi(safe / radius) / (np.pi * safe) ** 2
     return jnp.where(x < 1e-3, 1, lobes)
 
@@ -79,34 +104,28 @@ def box_filter(span: Span, count: int, extent: Any, method: str, antialias: bool
     """Spreads `count` outputs evenly over `span`, on an axis of `extent` pixels."""
     whole, fraction = span.centres(count, from_pixel_centres=True)
     length = abs(span.length.astype(fraction.dtype) + span.length_fraction)
+    scale = matrices.divide(length, jnp.asarray(count).astype(length.dtype))
     if method == "area":
-        half = jnp.where(length == count, 1, jnp.maximum(length / count, _NARROWEST_AREA)) / 2
-        support = half + 0.5
-
-        def weigh(d: jax.Array) -> jax.Array:
-            return jnp.minimum(d + 0.5, half) - jnp.maximum(d - 0.5, -half)
-
+        width = jnp.where(scale > _NARROWEST_AREA, scale, _NARROWEST_AREA)
+        support = (width + 1) / 2
     else:
-        width = jnp.where(antialias & (length > count), length / count, 1)
-        support = _RADII[method] * width
-
-        def weigh(d: jax.Array) -> jax.Array:
-            return _shape(method, abs(d) / width)
+        width = jnp.where(antialias & (length > count), scale, 1)
+        support = RADII[method] * width
 
     centre = whole + (fraction >= 0.5).astype("int32")
     live = (centre >= 0) & (centre < extent)
-    first = whole + jnp.floor(fraction - support).astype("int32") + 1
-    last = whole + jnp.ceil(fraction + support).astype("int32") - 1
+    first, last = (whole + end for end in taps_around(fraction, support))
     # PyTorch's cubic repeats the edge. The others stop at it, and are renormalised.
     if method != "cubic-pytorch":
         first, last = jnp.maximum(first, 0), jnp.minimum(last, extent - 1)
 
+    @matrices.broadcasting
     def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
-        index = first + n
-        weight = jnp.where(
-            index <= last, weigh((index - whole).astype(fraction.dtype) - fraction), 0
-        )
-        return borders.fold_index(index, extent, "edge")[0], weight, weight != 0
+        index = jnp.minimum(first + n, last)
+        counts = live & (first + n <= last)
+        distance = jnp.where(counts, (index - whole).astype(fraction.dtype) - fraction, 0)
+        weight = jnp.where(counts, weigh(method, distance, width), 0)
+        return borders.fold_index(index, extent, "edge")[0], weight, counts
 
     return Filter(jnp.where(live, last - first + 1, 0).max(), tap, live)
 
@@ -119,11 +138,12 @@ def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, bord
     reach = jnp.where(sigma > 0.125, jnp.minimum(sigmas * sigma, radius), 0).astype("int32")
     outputs = jnp.arange(count, dtype="int32")
 
+    @matrices.broadcasting
     def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         weight = jnp.where(
             n <= 2 * reach, jnp.exp(-0.5 * ((n - reach).astype(sigma.dtype) / sigma) ** 2), 0
         )
         pixel, inside = borders.fold_index(outputs + (n - reach), extent, border)
-        return pixel, jnp.broadcast_to(weight, count), inside & (weight != 0)
+        return pixel, jnp.broadcast_to(weight, pixel.shape), inside & (n <= 2 * reach)
 
     return Filter(2 * reach + 1, tap, outputs < extent)

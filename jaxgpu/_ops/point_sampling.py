@@ -1,25 +1,41 @@
-"""Reads an image at arbitrary points."""
+"""Reads an image or a volume at arbitrary points.
+
+Positions, extents and widths are listed by array axis, so x comes last.
+"""
 
 import functools
 import itertools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxgpu._core import dtypes
+from jaxgpu._core.series import sum_of_terms
 from jaxgpu._core.sources import Sample
-from jaxgpu._ops import borders
+from jaxgpu._ops import borders, filters
 
-# Exported modules store a method's place in this list.
-METHODS = ("nearest", "linear", "cubic", "cubic-pytorch")
+METHODS = filters.METHODS[:4]
 
 
 class _Tap(NamedTuple):
     pixel: jax.Array
     inside: jax.Array
     weight: Any
+
+
+class _Axis(NamedTuple):
+    """The taps of every point along one axis."""
+
+    # The most that any point has. It is traced if the filter is widened.
+    count: Any
+    tap: Callable[[Any], _Tap]
+    # Whether any of a point's taps reads the image.
+    touches: jax.Array
 
 
 def _weights(t: jax.Array, method: str) -> list[Any]:
@@ -33,56 +49,113 @@ def _weights(t: jax.Array, method: str) -> list[Any]:
     return [ats * s, s * s * (1 + 2 * t) - ats * t, t * t * (1 + 2 * s) - ats * s, ats * t]
 
 
-def _taps(position: jax.Array, extent: Any, method: str, border: str) -> list[_Tap]:
+def _touches(first: jax.Array, last: jax.Array, extent: Any, border: str) -> jax.Array:
+    return (last >= 0) & (first < extent) if border == "constant" else jnp.ones_like(first, bool)
+
+
+def _narrow_axis(position: jax.Array, extent: Any, method: str, border: str) -> _Axis:
     shifted = position if method == "nearest" else position - 0.5
     whole = jnp.floor(shifted)
     weights = _weights(shifted - whole, method)
     first = borders.equivalent_index(whole, extent, border) - (len(weights) - 1) // 2
-    return [
-        _Tap(*borders.fold_index(first + offset, extent, border), weight)
-        for offset, weight in enumerate(weights)
-    ]
+    return _Axis(
+        len(weights),
+        lambda n: _Tap(*borders.fold_index(first + n, extent, border), weights[n]),
+        _touches(first, first + len(weights) - 1, extent, border),
+    )
+
+
+def _wide_axis(
+    position: jax.Array, width: jax.Array, extent: Any, method: str, border: str
+) -> _Axis:
+    whole = jnp.floor(position - 0.5)
+    fraction = position - 0.5 - whole
+    base = borders.equivalent_index(whole, extent, border)
+    first, last = filters.taps_around(fraction, filters.RADII[method] * width)
+
+    def tap(n: Any) -> _Tap:
+        offset = jnp.minimum(first + n, last)
+        weight = filters.weigh(method, offset.astype(fraction.dtype) - fraction, width)
+        weight = jnp.where(first + n <= last, weight, 0)
+        return _Tap(*borders.fold_index(base + offset, extent, border), weight)
+
+    touches = _touches(base + first, base + last, extent, border)
+    return _Axis(jnp.where(touches, last - first + 1, 1).max(), tap, touches)
 
 
 def sample_points(
     image: Sample,
     positions: Sequence[jax.Array],
     fill: jax.Array,
+    widths: Sequence[jax.Array] | None = None,
     *,
     method: str,
     border: str,
 ) -> jax.Array:
-    """Returns `[*points, C]` in the dtype of `fill`, which is `[C]`.
-
-    `positions` are the rows and then the columns.
-    """
+    """Returns `[*points, C]` in the dtype of `fill`, which is `[C]`. `widths` widen the filter."""
     fill = jnp.broadcast_to(fill, (*positions[0].shape, *fill.shape))
     if 0 in image.pixels.shape:
         return fill
     has_source = _all([*map(jnp.isfinite, positions), *(jnp.asarray(n) > 0 for n in image.extents)])
+    positions = [jnp.where(has_source, position, 0) for position in positions]
+    if widths is None and len(positions) == 3 and method.startswith("cubic"):
+        # Written out, 64 taps would take long to compile.
+        widths = [jnp.ones_like(position) for position in positions]
     axes = [
-        _taps(jnp.where(has_source, position, 0), extent, method, border)
-        for position, extent in zip(positions, image.extents, strict=True)
+        _narrow_axis(positions[i], extent, method, border)
+        if widths is None
+        else _wide_axis(positions[i], widths[i], extent, method, border)
+        for i, extent in enumerate(image.extents)
     ]
+    has_source = _all([has_source, *(axis.touches for axis in axes)])[..., None]
+    # A `fill` of NaN must not reach the derivatives of points that are nothing but `fill`.
+    outside = jnp.where(has_source, fill, jnp.zeros((), fill.dtype))
 
     def read(taps: Sequence[_Tap]) -> jax.Array:
-        pixels = image.read(*(tap.pixel for tap in taps))
-        inside = _all([has_source, *(tap.inside for tap in taps)])
-        return jnp.where(inside[..., None], pixels.astype(fill.dtype), fill)
+        pixels = image.read(*(tap.pixel for tap in taps)).astype(fill.dtype)
+        return jnp.where(has_source & _all([t.inside for t in taps])[..., None], pixels, outside)
 
+    def term(numbers: Sequence[Any]) -> list[jax.Array]:
+        taps = [axis.tap(n) for axis, n in zip(axes, numbers, strict=True)]
+        weight = functools.reduce(operator.mul, [tap.weight[..., None] for tap in taps])
+        return [filters.weighted(weight, read(taps)), weight]
+
+    counts = [axis.count for axis in axes]
     if method == "nearest":
-        return read([taps[0] for taps in axes])
+        values = read([axis.tap(0) for axis in axes])
+    elif widths is None:
+        terms = [term(numbers)[0] for numbers in itertools.product(*map(range, counts))]
+        values = functools.reduce(operator.add, terms)
+    else:
+        total, weights = sum_of_terms(math.prod(counts), lambda n: term(_digits(n, counts)))
+        values = total / jnp.where(has_source, weights, 1)
+    return jnp.where(has_source, values, fill)
 
-    total = jnp.zeros_like(fill)
-    for taps in itertools.product(*axes):
-        value, weight = (
-            read(taps),
-            functools.reduce(operator.mul, [tap.weight[..., None] for tap in taps]),
-        )
-        # A tap of zero weight must not spread a NaN, but a finite one counts in the derivative.
-        total += weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
-    touches = [functools.reduce(jnp.logical_or, [tap.inside for tap in taps]) for taps in axes]
-    return jnp.where(_all([has_source, *touches])[..., None], total, fill)
+
+def in_result_type(values: jax.Array, source: np.dtype, result: np.dtype, method: str) -> jax.Array:
+    copies_bits = method == "nearest" and source == result
+    return values if copies_bits else dtypes.rescale(values, source, result)
+
+
+def attributes(
+    x: jax.ShapeDtypeStruct, points: Any, *_: Any, method: str, border: str, dtype: np.dtype
+) -> dict[str, Any] | None:
+    """Those of the handlers that sample at `points`, an array of them or a matrix."""
+    if not dtypes.has_kernels(points.dtype) or not dtypes.is_whole_bytes(x.dtype):
+        return None
+    return {
+        "method": np.int32(METHODS.index(method)),
+        "border": np.int32(borders.BORDERS.index(border)),
+    }
+
+
+def _digits(number: jax.Array, bases: Sequence[jax.Array]) -> list[jax.Array]:
+    """The first digit has no limit, so that numbers beyond the last tap stay beyond it."""
+    digits = []
+    for base in bases[:0:-1]:
+        number, digit = jnp.divmod(number, base)
+        digits.append(digit)
+    return [number, *digits[::-1]]
 
 
 def _all(conditions: Sequence[jax.Array]) -> jax.Array:

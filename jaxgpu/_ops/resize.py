@@ -10,18 +10,18 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
 from jaxgpu._ops import borders, separable
-from jaxgpu._ops.filters import METHODS, Span, box_filter
+from jaxgpu._ops.filters import METHODS, Span, box_filter, canonical_method
 
 FITS = ("stretch", "pad", "crop")
 
 
 class _Options(NamedTuple):
-    size: tuple[int, int]
+    size: tuple[int, ...]
     method: str
     antialias: bool
     dtype: np.dtype
@@ -107,9 +107,7 @@ def _check(
     """Returns `fill`, with the mean and std unless bits are copied, and the static options."""
     arguments.check_choice("method", method, METHODS)
     antialias = arguments.as_static_bool("antialias", antialias)
-    # In PyTorch and in jax.image alike, antialiasing changes the filter.
-    if method == "cubic-pytorch" and antialias:
-        method = "cubic"
+    method = canonical_method(method, antialias)
     own_dtype, normalised = sources.dtype_of(x), mean is not None or std is not None
     if normalised and dtype is None:
         dtype = dtypes.compute_dtype(own_dtype)
@@ -123,7 +121,7 @@ def _check(
             arguments.as_real("mean", 0 if mean is None else mean),
             arguments.as_real("std", 1 if std is None else std),
         )
-    options = _Options(arguments.as_size("size", size), method, antialias, result_dtype)
+    options = _Options(arguments.as_sampled_size(size), method, antialias, result_dtype)
     return _stack_levels(levels, sources.channels_of(x)), options
 
 
@@ -221,18 +219,27 @@ def _definition(
     return dtypes.narrow((values * gain - mean) / std, dtype)
 
 
-def _attributes(
-    x: jax.ShapeDtypeStruct,
-    *_: Any,
-    size: tuple[int, int],
-    method: str,
-    antialias: bool,
-    dtype: np.dtype,
+def _gradient_attributes(
+    x: jax.ShapeDtypeStruct, *_: Any, method: str, antialias: bool, dtype: np.dtype, **__: Any
 ) -> dict[str, Any] | None:
-    # Nearest is one gather, which XLA fuses with whatever follows.
-    if method == "nearest" or not separable.has_kernel(x, size, dtype):
+    if not dtypes.has_kernels(x.dtype, dtype):
         return None
     return {"method": np.int32(METHODS.index(method)), "antialias": antialias}
 
 
-_bind = define_primitive(Kernel("resize", _definition, sources.resampled_type, _attributes))
+def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
+    # Nearest is one gather, which XLA fuses with whatever follows.
+    if options["method"] == "nearest" or not separable.fits_kernel(x, options["size"][1]):
+        return None
+    return _gradient_attributes(x, **options)
+
+
+def _parts(result_shape: tuple[int, ...]) -> list[int]:
+    columns = columns_of_strips(result_shape)
+    return [columns * result_shape[-1], 0, columns]
+
+
+_gradient = GradientHandler(_gradient_attributes, _parts)
+_bind = define_primitive(
+    Kernel("resize", _definition, sources.resampled_type, _attributes, _gradient)
+)

@@ -1,15 +1,15 @@
 """Applies a filter down an image and another across it, in time proportional to their taps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._core import arguments, dtypes
+from jaxgpu._core import arguments
+from jaxgpu._core.series import sum_of_terms
 from jaxgpu._core.sources import Sample
-from jaxgpu._ops.filters import Filter
+from jaxgpu._ops.filters import Filter, weighted
 
 # Taps in one turn of the loop, each of which rewrites the whole sum.
 _UNROLLED = 4
@@ -17,11 +17,11 @@ _UNROLLED = 4
 _MAX_KERNEL_CHANNELS, _MAX_KERNEL_ROW = 512, 2**29
 
 
-def has_kernel(x: jax.ShapeDtypeStruct, size: tuple[int, int] | None, dtype: np.dtype) -> bool:
+def fits_kernel(x: jax.ShapeDtypeStruct, result_width: int) -> bool:
     _, width, channels = x.shape
-    if not dtypes.has_kernels(x.dtype, dtype) or not isinstance(channels, int):
+    if not isinstance(channels, int):
         return False
-    widths = [n for n in (width, (size or (0, 0))[1]) if isinstance(n, int)]
+    widths = [n for n in (width, result_width) if isinstance(n, int)]
     row = channels * min(max(widths, default=0), 2**arguments.LOG2_MAX_SAMPLED_SIDE)
     return channels <= _MAX_KERNEL_CHANNELS and row <= _MAX_KERNEL_ROW
 
@@ -30,26 +30,26 @@ def _weighted_mean(
     along: Filter,
     axis: int,
     read: Callable[[jax.Array], jax.Array],
-    shape: tuple[int, ...],
     dtype: np.dtype,
 ) -> jax.Array:
-    """`read` takes a pixel for each output along `axis`, and returns values of `shape`."""
+    """`read` takes a pixel for each output along `axis`, and returns their values."""
 
     def spread(per_output: jax.Array) -> jax.Array:
         return jnp.expand_dims(per_output, (1 - axis, 2))
 
-    def add_taps(turn: Any, sums: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        total, weights = sums
-        for n in range(_UNROLLED):
-            pixel, weight, reads = along.tap(turn * _UNROLLED + n)
-            total += spread(weight) * jnp.where(spread(reads), read(pixel).astype(dtype), 0)
-            weights += weight
-        return total, weights
+    def some_taps(turn: jax.Array) -> list[jax.Array]:
+        pixels, weights, reads = along.tap(
+            turn * _UNROLLED + np.arange(_UNROLLED, dtype="int32")[:, None]
+        )
+        terms = [
+            weighted(spread(weight), jnp.where(spread(counts), read(pixel).astype(dtype), 0))
+            for pixel, weight, counts in zip(
+                *map(jnp.unstack, (pixels, weights, reads)), strict=True
+            )
+        ]
+        return [sum(terms[1:], terms[0]), weights.sum(0)]
 
-    start = jnp.zeros(shape, dtype), jnp.zeros(shape[axis], dtype)
-    total, weights = jax.lax.fori_loop(
-        jnp.int32(0), (along.most_taps + _UNROLLED - 1) // _UNROLLED, add_taps, start
-    )
+    total, weights = sum_of_terms((along.most_taps + _UNROLLED - 1) // _UNROLLED, some_taps)
     return total / spread(jnp.where(weights == 0, 1, weights))
 
 
@@ -63,18 +63,16 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
         return lambda pixel: jnp.take(values, pixel, axis, mode="clip")
 
     if image.offset is None:
-        rows = _weighted_mean(
-            down, 0, take(image.pixels, 0), (shape[0], *image.pixels.shape[1:]), dtype
-        )
-        values = _weighted_mean(across, 1, take(rows, 1), shape, dtype)
+        rows = _weighted_mean(down, 0, take(image.pixels, 0), dtype)
+        values = _weighted_mean(across, 1, take(rows, 1), dtype)
     else:
         # A packed image has no static width for an intermediate, so each output reads its window.
         def read_rows(rows: jax.Array) -> jax.Array:
             return _weighted_mean(
-                across, 1, lambda columns: image.read(rows[:, None], columns[None]), shape, dtype
+                across, 1, lambda columns: image.read(rows[:, None], columns[None]), dtype
             )
 
-        values = _weighted_mean(down, 0, read_rows, shape, dtype)
+        values = _weighted_mean(down, 0, read_rows, dtype)
     return jnp.where(
         down.live[:, None, None] & across.live[None, :, None], values, fill[None, None]
     )

@@ -1,6 +1,7 @@
 """Affine and perspective warps."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,20 +10,23 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgpu import transforms
-from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._ops import filters, point_sampling
 from jaxgpu._ops.borders import BORDERS
-from jaxgpu._ops.point_sampling import METHODS, sample_points
+from jaxgpu._ops.point_sampling import METHODS
+
+_MAX_SHRINK = 16
 
 
 def warp(
     x: ArrayLike | Padded | Packed,
     matrix: ArrayLike,
-    size: tuple[int, int] | None = None,
+    size: tuple[int, ...] | None = None,
     *,
     inverse: bool = False,
     method: str = "linear",
@@ -31,13 +35,14 @@ def warp(
     antialias: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """Moves each image by its own affine or perspective matrix.
+    """Moves each image or volume by its own affine or perspective matrix.
 
     Args:
         x: `[..., H, W, C]`, a `Padded`, or a `Packed` if `size` is given.
         matrix: `[..., 2, 3]` or `[..., 3, 3]`, from source to destination. Its leading axes
-            broadcast against those of `x`. Pixel centres are at +0.5.
-        size: The result's `(h, w)`. By default, the input's.
+            broadcast against those of `x`. Pixel centres are at +0.5. `[..., 3, 4]` or
+            `[..., 4, 4]` makes `x` a volume, `[..., D, H, W, C]`.
+        size: The result's `(h, w)` or `(d, h, w)`. By default, the input's.
         inverse: Whether `matrix` maps destination to source instead.
         method: `nearest`, `linear`, `cubic` (a = -0.5) or `cubic-pytorch` (a = -0.75). `nearest`
             takes every dtype.
@@ -45,7 +50,8 @@ def warp(
         fill: A scalar or `[..., C]`, in the input's scale. It is read outside the image under
             `constant`, and under every border where there is no source: a singular matrix, a
             coordinate that is not finite, an empty image.
-        antialias: Must be False.
+        antialias: Whether to widen the filter along each source axis by the local shrink factor,
+            up to 16. As in `resize`, `nearest` ignores it, and `cubic-pytorch` becomes `cubic`.
         dtype: The result's. By default, the input's.
 
     Returns:
@@ -53,37 +59,41 @@ def warp(
     """
     arguments.check_choice("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
-    if arguments.as_static_bool("antialias", antialias):
-        raise ValueError("antialias must be False: warp has no antialiasing filter")
-    x = sources.as_images(x)
+    antialias = arguments.as_static_bool("antialias", antialias) and method != "nearest"
+    x, matrix = sources.as_images(x), arguments.as_real("matrix", matrix)
+    if matrix.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
+        raise ValueError(
+            "matrix must be [..., 2, 3] or [..., 3, 3], or for volumes [..., 3, 4] or [..., 4, 4]; "
+            f"got shape {matrix.shape}"
+        )
     fill, result_dtype = arguments.fill_and_dtype(
         fill, sources.dtype_of(x), dtype, method == "nearest"
     )
     return _warp(
         x,
-        arguments.as_real("matrix", matrix),
+        matrix,
         fill,
-        None if size is None else arguments.as_size("size", size),
+        None if size is None else arguments.as_sampled_size(size, matrix.shape[-1] - 1),
         arguments.as_static_bool("inverse", inverse),
-        method,
+        filters.canonical_method(method, antialias),
         border,
+        antialias,
         result_dtype,
     )
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7), inline=True)
+@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7, 8), inline=True)
 def _warp(
     x: sources.Images,
     matrix: jax.Array,
     fill: jax.Array,
-    size: tuple[int, int] | None,
+    size: tuple[int, ...] | None,
     inverse: bool,
     method: str,
     border: str,
+    antialias: bool,
     dtype: np.dtype,
 ) -> jax.Array | Padded:
-    if matrix.shape[-2:] not in ((2, 3), (3, 3)):
-        raise ValueError(f"matrix must be [..., 2, 3] or [..., 3, 3]; got shape {matrix.shape}")
     compute_dtype = dtypes.compute_dtype(sources.dtype_of(x), dtype)
     if not inverse:
         matrix = matrix.astype(dtypes.compute_dtype(matrix.dtype, compute_dtype))
@@ -93,53 +103,77 @@ def _warp(
         arguments.per_channel("fill", fill, sources.channels_of(x)),
     ]
     return sources.sample_from(
-        x, _bind, parameters, size, method=method, border=border, dtype=dtype
+        x,
+        _bind_antialiased if antialias else _bind,
+        parameters,
+        keep_size=size is None,
+        rank=matrix.shape[-1],
+        size=size,
+        method=method,
+        border=border,
+        dtype=dtype,
     )
 
 
+def _source_points(matrix: jax.Array, size: Sequence[int]) -> tuple[list[jax.Array], Any]:
+    """The x, y[, z] that each pixel's centre maps to, NaN where there is none, and their w."""
+    axes = range(len(size))[::-1]
+    x, *others = (jax.lax.broadcasted_iota(matrix.dtype, size, axis) + 0.5 for axis in axes)
+    mapped = [sum(map(jnp.multiply, row[1:-1], others), row[0] * x + row[-1]) for row in matrix]
+    if len(mapped) == len(size):
+        return mapped, 1
+    *mapped, w = mapped
+    # What is not finite is kept out of the quotients, and so out of their derivatives.
+    defined = jnp.isfinite(w) & jnp.isfinite(jnp.stack([each / w for each in mapped])).all(0)
+    w = jnp.where(defined, w, 1)
+    return [jnp.where(defined, jnp.where(defined, each, 0) / w, jnp.nan) for each in mapped], w
+
+
+def _shrink_factors(matrix: jax.Array, points: Sequence[jax.Array], w: Any) -> list[jax.Array]:
+    """How far each source coordinate moves from a pixel to the next, at least 1."""
+    matrix = matrices.square(jnp.where(jnp.isfinite(matrix), matrix, 0))
+    factors = []
+    for row, point in zip(matrix[:-1], points, strict=True):
+        point = jnp.where(jnp.isfinite(point), point, 0)
+        steps = ((own - point * of_w) / w for own, of_w in zip(row[:-1], matrix[-1], strict=False))
+        squared = sum(jnp.clip(step, -_MAX_SHRINK, _MAX_SHRINK) ** 2 for step in steps)
+        # The margin keeps the rounding of a rotation from counting as a shrink.
+        widened = (squared > 1 + 2**-16) & (squared < _MAX_SHRINK**2)
+        limit = jnp.where(squared < 2, 1, _MAX_SHRINK**2).astype(point.dtype)
+        factors.append(jnp.sqrt(jnp.where(widened, squared, limit)))
+    return factors
+
+
 def _definition(
+    antialias: bool,
     x: jax.Array,
     matrix: jax.Array,
     fill: jax.Array,
     sizes: jax.Array | None = None,
     *,
-    size: tuple[int, int] | None,
+    size: tuple[int, ...] | None,
     method: str,
     border: str,
     dtype: np.dtype,
 ) -> jax.Array:
-    height, width = size or x.shape[:2]
-    centre_y = jnp.arange(height, dtype=matrix.dtype)[:, None] + 0.5
-    centre_x = jnp.arange(width, dtype=matrix.dtype)[None, :] + 0.5
-    mapped = [row[0] * centre_x + row[2] + row[1] * centre_y for row in matrix]
-    if len(mapped) == 3:
-        defined = jnp.isfinite(mapped[2]) & (mapped[2] != 0)
-        w = jnp.where(defined, mapped[2], 1)
-        mapped = [jnp.where(defined, each / w, jnp.nan) for each in mapped[:2]]
-    values = sample_points(
-        sources.Sample(x, sizes), mapped[::-1], fill, method=method, border=border
+    points, w = _source_points(matrix, size or x.shape[:-1])
+    widths = _shrink_factors(matrix, points, w)[::-1] if antialias else None
+    values = point_sampling.sample_points(
+        sources.Sample(x, sizes), points[::-1], fill, widths, method=method, border=border
     )
-    if method != "nearest" or dtype != x.dtype:
-        values = dtypes.rescale(values, x.dtype, dtype)
+    values = point_sampling.in_result_type(values, x.dtype, dtype, method)
     return values if size else sources.zero_padding(values, sizes)
 
 
-def _attributes(
-    x: jax.ShapeDtypeStruct,
-    matrix: jax.ShapeDtypeStruct,
-    *_: Any,
-    size: tuple[int, int] | None,
-    method: str,
-    border: str,
-    dtype: np.dtype,
-) -> dict[str, Any] | None:
-    if not dtypes.has_kernels(matrix.dtype) or not dtypes.is_whole_bytes(x.dtype):
-        return None
-    return {
-        "method": np.int32(METHODS.index(method)),
-        "border": np.int32(BORDERS.index(border)),
-        "keep_size": size is None,
-    }
+def _attributes(*operands: Any, size: tuple[int, ...] | None, **options: Any) -> Any:
+    attributes = point_sampling.attributes(*operands, **options)
+    return attributes and attributes | {"keep_size": size is None}
 
 
-_bind = define_primitive(Kernel("warp", _definition, sources.resampled_type, _attributes))
+def _define(name: str, antialias: bool) -> Callable[..., jax.Array]:
+    definition = functools.partial(_definition, antialias)
+    gradient = GradientHandler(_attributes, lambda out: [columns_of_strips(out)] * 2)
+    return define_primitive(Kernel(name, definition, sources.resampled_type, _attributes, gradient))
+
+
+_bind, _bind_antialiased = _define("warp", False), _define("antialiased_warp", True)

@@ -6,7 +6,6 @@ device code, or of the instructions that the kernels use only on a GPU.
 
 import ctypes
 import fcntl
-import functools
 import os
 import subprocess
 from pathlib import Path
@@ -28,9 +27,11 @@ def install():
         subprocess.run(["make", "-s", f"-j{os.cpu_count()}", *variables], cwd=HERE, check=True)
     library = ctypes.CDLL(str(OUT / "emulator.so"))
     library.find_handler.restype = ctypes.c_void_p
-    for target in ["jaxgpu_copy_view", *(kernel.target for kernel in primitive.primitives)]:
+    targets = ["jaxgpu_copy_view", *(kernel.target for kernel in primitive.primitives)]
+    targets += [kernel.gradient_target for kernel in primitive.primitives if kernel.gradient]
+    for target in targets:
         handler = jax.ffi.pycapsule(ctypes.c_void_p(library.find_handler(target.encode())))
         jax.ffi.register_ffi_target(target, handler, platform="cpu")
         jax.ffi.register_ffi_target_as_batch_partitionable(target)
-    for kernel, each in primitive.primitives.items():
-        mlir.register_lowering(each, functools.partial(lowering.to_handler, kernel), platform="cpu")
+    for each in primitive.primitives.values():
+        mlir.register_lowering(each, lowering.to_handler, platform="cpu")

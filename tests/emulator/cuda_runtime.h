@@ -14,6 +14,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
+#define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ thread_local
 // Turns the declaration of the shared array into one of a pointer, to memory of the launch's size.
@@ -21,6 +22,9 @@
 
 struct alignas(8) uint2 {
   uint32_t x, y;
+};
+struct alignas(8) float2 {
+  float x, y;
 };
 struct alignas(16) uint4 {
   uint32_t x, y, z, w;
@@ -42,6 +46,7 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void __syncthreads();
+float __shfl_down_sync(uint32_t mask, float value, int delta);
 
 template <class... Params>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
@@ -54,16 +59,29 @@ cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
   return cudaSuccess;
 }
 
+inline cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t) {
+  memset(data, value, bytes);
+  return cudaSuccess;
+}
+
 using std::max;
 using std::min;
 
 // A block's threads take turns, so these need no atomics.
 inline void atomicMin(int* address, int value) { *address = min(*address, value); }
+template <class T>
+void atomicAdd(T* address, T value) {
+  *address += value;
+}
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }
 inline void atomicMax(int* address, int value) { *address = max(*address, value); }
 
-inline uint32_t __ldg(const uint32_t* address) { return *address; }
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
 inline float sinpif(float x) { return x == floorf(x) ? 0 : sin(M_PI * x); }
+inline float cospif(float x) { return sinpif(x + 0.5f); }
 inline int __clz(uint32_t x) { return std::countl_zero(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline float __uint_as_float(uint32_t x) { return std::bit_cast<float>(x); }

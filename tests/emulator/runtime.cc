@@ -26,6 +26,7 @@ struct Fibre {
   ucontext_t context;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool done;
+  float offered;
 };
 
 std::atomic<bool> next_launch_fails;
@@ -69,6 +70,15 @@ void run_block() {
 }  // namespace
 
 void __syncthreads() { swapcontext(&fibres[threadIdx.x].context, &scheduler); }
+
+// It yields as a barrier does, so the warps of a block must all shuffle equally often.
+float __shfl_down_sync(uint32_t, float value, int delta) {
+  fibres[threadIdx.x].offered = value;
+  __syncthreads();
+  const float taken = threadIdx.x % 32 + delta < 32 ? fibres[threadIdx.x + delta].offered : value;
+  __syncthreads();
+  return taken;
+}
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   if (config.gridDim.x == 0 || config.blockDim.x > 1024) return cudaErrorInvalidConfiguration;

@@ -1,0 +1,47 @@
+// Point sampling: `warp`, which maps the result's pixels by a matrix, and `sample`.
+#pragma once
+
+#include "kernels/gradients.h"
+#include "kernels/images.h"
+#include "kernels/options.h"
+
+namespace jaxgpu {
+
+struct SamplingParams {
+  Source source;
+  Target target;     // The slices of a volume lie one below the other.
+  int slice_height;  // Of the target.
+  int dimensions;    // 2 or 3.
+
+  // One of the two is null.
+  PerSample<float> coords;  // A point for each of the target's pixels.
+  PerSample<float> matrix;  // Target to source, `matrix_rows` rows of `dimensions` + 1.
+  int matrix_rows;
+
+  PerSample<uint8_t> fill;  // A value a channel: of the source's type if `copy_bits`, else float.
+  Method method;
+  Border border;
+  bool antialias;  // Only with a matrix.
+  bool copy_bits;  // Nearest, with no change of type.
+  bool keep_size;  // Each result has its source's size, with zeros around it.
+};
+
+struct SamplingGradientParams {
+  SamplingParams op;  // Its target is the cotangent.
+  ImageGradient image;
+  // Null where not wanted. Those of the matrix and the fill are partial sums.
+  float* coords;
+  float* matrix;
+  float* fill;
+};
+
+cudaError_t launch_sampling(const SamplingParams& params, cudaStream_t stream);
+cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream);
+
+// The fast paths of `launch_sampling`, in the order that it tries them.
+bool suits_linear_rgb(const SamplingParams& params);
+cudaError_t launch_linear_rgb(const SamplingParams& params, cudaStream_t stream);
+bool suits_tiles(const SamplingParams& params);
+cudaError_t launch_warp_tiles(const SamplingParams& params, cudaStream_t stream);
+
+}  // namespace jaxgpu

@@ -1,0 +1,132 @@
+"""Drop-ins for ported code. They keep their originals' layouts, coordinates and mode names."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.ndimage
+
+from jaxgpu._core import dtypes
+from jaxgpu._core.arguments import ArrayLike, as_array, as_real, as_static_bool, check_choice
+from jaxgpu._core.matrices import broadcasting
+from jaxgpu._ops.sample import sample
+
+__all__ = ["grid_sample", "map_coordinates"]
+
+_TORCH_METHODS = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic-pytorch"}
+_SCIPY_BORDERS = {
+    "constant": "constant",
+    "nearest": "edge",
+    "mirror": "reflect",
+    "reflect": "symmetric",
+    "wrap": "wrap",
+}
+
+
+def grid_sample(
+    input: ArrayLike,
+    grid: ArrayLike,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> jax.Array:
+    """`torch.nn.functional.grid_sample`. A point that is not finite gives 0.
+
+    Args:
+        input: `[N, C, H, W]` or `[N, C, D, H, W]`.
+        grid: `[N, h, w, 2]` or `[N, d, h, w, 3]`, of `(x, y[, z])` from -1 to 1.
+        mode: `bilinear`, `nearest` or `bicubic`.
+        padding_mode: `zeros`, `border` or `reflection`.
+        align_corners: Whether -1 and 1 are the centres of the corner pixels, or their outer edges.
+    """
+    check_choice("mode", mode, tuple(_TORCH_METHODS))
+    check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    aligned = align_corners is not None and as_static_bool("align_corners", align_corners)
+    images, points = as_array("input", input), as_real("grid", grid)
+    if images.ndim not in (4, 5) or (points.ndim, *points.shape[-1:]) != (
+        images.ndim,
+        images.ndim - 2,
+    ):
+        raise ValueError(
+            "input and grid must be [N, C, H, W] and [N, h, w, 2], or [N, C, D, H, W] and "
+            f"[N, d, h, w, 3]; got shapes {images.shape} and {points.shape}"
+        )
+    return _grid_sample(images, points, mode, padding_mode, aligned)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+@broadcasting
+def _grid_sample(
+    images: jax.Array, grid: jax.Array, mode: str, padding_mode: str, aligned: bool
+) -> jax.Array:
+    sides = jnp.asarray(images.shape[:1:-1], grid.dtype)
+    index = (grid + 1) / 2 * (sides - 1) if aligned else ((grid + 1) * sides - 1) / 2
+    mirror = "reflect" if aligned else "symmetric"
+    border = {"zeros": "constant", "border": "edge", "reflection": mirror}[padding_mode]
+    # PyTorch folds the point, not its taps. That decides ties, and the derivative at the edge.
+    if mode != "bicubic" and padding_mode != "zeros":
+        finite = jnp.isfinite(index)
+        index = jnp.where(finite, index, 0)
+        if padding_mode == "reflection":
+            margin = 0 if aligned else 0.5
+            span = jnp.maximum(sides - 1 + 2 * margin, 1)
+            phase = abs(index + margin) % (2 * span)
+            index = jnp.where(phase < span, phase, 2 * span - phase) - margin
+        index = jnp.where(index <= 0, 0, jnp.where(index >= sides - 1, sides - 1, index))
+        index, border = jnp.where(finite, index, jnp.nan), "edge"
+    coords = (jnp.round(index) if mode == "nearest" else index) + 0.5
+    values = sample(jnp.moveaxis(images, 1, -1), coords, method=_TORCH_METHODS[mode], border=border)
+    return jnp.moveaxis(values, -1, 1)
+
+
+def map_coordinates(
+    input: ArrayLike,
+    coordinates: Sequence[ArrayLike] | jax.Array,
+    order: int,
+    mode: str = "constant",
+    cval: ArrayLike = 0.0,
+) -> jax.Array:
+    """`jax.scipy.ndimage.map_coordinates`. A point that is not finite gives `cval`.
+
+    Args:
+        input: An array. With more than three axes, or complex or bool, it goes to JAX's function.
+        coordinates: For each axis of `input`, an array of indices along it. They broadcast.
+        order: 0 for the nearest element, or 1 to interpolate linearly.
+        mode: `constant`, `nearest`, `mirror`, `reflect` or `wrap`. The first and last are SciPy's
+            `grid-constant` and `grid-wrap`.
+        cval: What is read outside under `constant`.
+    """
+    check_choice("mode", mode, tuple(_SCIPY_BORDERS))
+    if order not in (0, 1):
+        raise ValueError(f"order must be 0 or 1; got {order!r}. jaxgpu.sample has cubic methods.")
+    array: Any = as_array("input", input)
+    indices = [as_real("coordinates", each) for each in coordinates]
+    if len(indices) != array.ndim:
+        raise ValueError(
+            f"coordinates must hold an array for each of input's {array.ndim} axes; got "
+            f"{len(indices)}"
+        )
+    if not 1 <= array.ndim <= 3 or array.dtype.kind in "bc":
+        return jax.scipy.ndimage.map_coordinates(array, indices, order, mode, cval)  # type: ignore[arg-type]
+    return _map_coordinates(array, indices, as_array("cval", cval), order, _SCIPY_BORDERS[mode])
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4), inline=True)
+@broadcasting
+def _map_coordinates(
+    array: jax.Array, indices: list[jax.Array], cval: jax.Array, order: int, border: str
+) -> jax.Array:
+    image, fill = array[..., None], cval.astype(array.dtype)
+    if array.ndim == 1:
+        image, indices = image[None], [jnp.zeros_like(indices[0]), *indices]
+    index = jnp.stack(jnp.broadcast_arrays(*indices[::-1]), axis=-1)
+    # JAX rounds halves away from zero, in indices and in results.
+    if order == 0:
+        coords = jax.lax.round(index) + 0.5
+        return sample(image, coords, method="nearest", border=border, fill=fill)[..., 0]
+    if dtypes.is_float(array.dtype):
+        return sample(image, index + 0.5, border=border, fill=fill)[..., 0]
+    values = sample(image.astype(index.dtype), index + 0.5, border=border, fill=fill)
+    return jax.lax.round(values[..., 0]).astype(array.dtype)

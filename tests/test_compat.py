@@ -1,0 +1,64 @@
+import jax
+import jax.numpy as jnp
+import jax.scipy.ndimage
+import numpy as np
+import pytest
+import scipy.ndimage
+
+from helpers import assert_gradients_agree, assert_same_bits, noise
+from jaxgpu import compat
+
+MODES = ["constant", "nearest", "mirror", "reflect", "wrap"]
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    "mode, ndim", [("bilinear", 2), ("nearest", 2), ("bicubic", 2), ("bilinear", 3), ("nearest", 3)]
+)
+def test_grid_sample_and_its_gradients_match_pytorch(rng, mode, ndim, padding, aligned):
+    torch = pytest.importorskip("torch")
+    x = noise(rng, (2, 3, *(2, 8, 4)[-ndim:]))
+    grid = rng.uniform(-2.5, 2.5, (2, *(2, 9, 11)[-ndim:], ndim)).astype("float32")
+    # Corners, edges and ties.
+    grid[0] = rng.integers(-4, 5, grid[0].shape) / 4
+    got, pull_back = jax.vjp(lambda *a: compat.grid_sample(*a, mode, padding, aligned), x, grid)
+    tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x, grid)]
+    expected = torch.nn.functional.grid_sample(*tensors, mode, padding, aligned)
+    np.testing.assert_allclose(got, expected.detach(), atol=1e-5)
+    cotangent = noise(rng, got.shape)
+    gradients = torch.autograd.grad(expected, tensors, torch.tensor(cotangent).double())
+    assert_gradients_agree(pull_back(cotangent), [g.float().numpy() for g in gradients], 1e-5)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("shape", [(9,), (7, 9), (3, 7, 9), (2, 3, 4, 5)], ids=len)
+def test_map_coordinates_matches_scipy(rng, shape, order, mode):
+    x = noise(rng, shape)
+    indices = rng.uniform(-10, 20, (len(shape), 4, 30)).astype("float32")
+    indices[:, 0] = (rng.random((30, len(shape))) * shape).T
+    named = f"grid-{mode}" if mode in ("constant", "wrap") else mode
+    expected = scipy.ndimage.map_coordinates(x, indices, order=order, mode=named, cval=0.5)
+    got = compat.map_coordinates(x, indices, order, mode, 0.5)
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+@pytest.mark.parametrize("order", [0, 1])
+def test_map_coordinates_rounds_halves_and_broadcasts_as_jax_does(rng, dtype, order):
+    x = rng.integers(-100, 100, (5, 6)).astype(dtype)
+    indices = [jnp.arange(-3, 12)[:, None].astype("float32") / 2, jnp.arange(-1, 7)[None]]
+    with jax.numpy_dtype_promotion("standard"):
+        expected = jax.scipy.ndimage.map_coordinates(x, indices, order, cval=3)
+    assert_same_bits(compat.map_coordinates(x, indices, order, cval=3), expected)
+
+
+def test_errors():
+    x = np.zeros((1, 3, 4, 4), "float32")
+    with pytest.raises(ValueError, match=r"got shapes \(1, 3, 4, 4\) and \(1, 2, 2, 3\)"):
+        compat.grid_sample(x, np.zeros((1, 2, 2, 3)))
+    with pytest.raises(ValueError, match="order must be 0 or 1"):
+        compat.map_coordinates(x[0, 0], [0, 0], 3)
+    with pytest.raises(ValueError, match="each of input's 2 axes; got 1"):
+        compat.map_coordinates(x[0, 0], [0], 1)
