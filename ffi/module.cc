@@ -21,6 +21,7 @@ NB_MODULE(_native, module) {
   // Users hold shared arrays in globals until the process ends.
   nb::set_leak_warnings(false);
   nb::module_ exchange = module.def_submodule("exchange");
+  jaxgpu::bind_pins(exchange);
   jaxgpu::bind_queue(exchange);
   jaxgpu::bind_tensor(exchange);
 }

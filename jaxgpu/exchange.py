@@ -1,6 +1,18 @@
-"""Controls of the release queue behind `asarray`, `share`, `to_torch` and `to_cupy`."""
+"""Lifetimes, pinned host memory and foreign calls, and the controls of the release queue."""
 
 from jaxgpu._exchange.exporting import record_stream
+from jaxgpu._exchange.foreign import foreign_call
+from jaxgpu._exchange.lifetimes import keep_alive, pinned
+from jaxgpu._exchange.prefetching import prefetch
 from jaxgpu._exchange.queue import configure, flush, stats
 
-__all__ = ["configure", "flush", "record_stream", "stats"]
+__all__ = [
+    "configure",
+    "flush",
+    "foreign_call",
+    "keep_alive",
+    "pinned",
+    "prefetch",
+    "record_stream",
+    "stats",
+]

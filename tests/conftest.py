@@ -15,6 +15,8 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
+pytest_plugins = ["gpu_libraries"]
+
 MARKERS = {
     "gpu": "needs an NVIDIA GPU and the CUDA kernels",
     "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",

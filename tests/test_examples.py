@@ -1,5 +1,6 @@
 """The scripts in examples/, and the Python blocks of the README and the manual."""
 
+import importlib.util
 import json
 import re
 import subprocess
@@ -54,6 +55,8 @@ def test_python_blocks_run(page):
     names = {}
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            if "import torch" in block and not importlib.util.find_spec("torch"):
+                continue
             exec(compile(block, page.name, "exec"), names)
 
 
@@ -76,3 +79,10 @@ def test_align_recovers_a_homography_that_pillow_applied(tmp_path):
     corners = np.array([[0, 0, 1], [130, 0, 1], [130, 110, 1], [0, 110, 1]]) @ backward.T
     got = json.loads(re.search("Corners: (.*)", said)[1])
     np.testing.assert_allclose(got, corners[:, :2] / corners[:, 2:], atol=1)
+
+
+@pytest.mark.gpu
+def test_a_graph_captured_model_gives_what_an_eager_loop_does():
+    pytest.importorskip("torch")
+    said = run_example("torch_graph.py", "--steps", "20")
+    assert float(re.search(r"differ by (\S+)", said)[1]) < 2e-3

@@ -1,4 +1,4 @@
-"""Builds the C++ tests of the release queue, and runs them under each sanitizer."""
+"""Builds the C++ tests of the release queue and of pinning, and runs them under each sanitizer."""
 
 import platform
 import subprocess
@@ -9,12 +9,13 @@ import pytest
 pytestmark = pytest.mark.plain
 
 ROOT = Path(__file__).parents[1]
-CORE = [ROOT / f"ffi/exchange/{name}.cc" for name in ("fences", "markers", "release_queue")]
-TESTS = ROOT / "tests/exchange_core/queue_test.cc"
+CORE = [ROOT / f"ffi/exchange/{name}.cc" for name in ("fences", "markers", "pins", "release_queue")]
 
 
 @pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
-def test_queue_against_the_fake_driver(sanitizer, tmp_path):
+@pytest.mark.parametrize("name", ["queue", "pins"])
+def test_against_the_fake_driver(name, sanitizer, tmp_path):
+    tests = ROOT / f"tests/exchange_core/{name}_test.cc"
     flags = [
         "-std=c++20",
         "-g1",
@@ -23,7 +24,7 @@ def test_queue_against_the_fake_driver(sanitizer, tmp_path):
         "-fno-sanitize-recover=all",
     ]
     subprocess.run(
-        ["c++", *flags, "-I", ROOT / "ffi", *CORE, TESTS, "-o", tmp_path / "test"], check=True
+        ["c++", *flags, "-I", ROOT / "ffi", *CORE, tests, "-o", tmp_path / "test"], check=True
     )
     # Older sanitizers cannot cope with the address randomisation of newer kernels.
     launcher = ["setarch", "-R"] if platform.system() == "Linux" else []
@@ -31,4 +32,4 @@ def test_queue_against_the_fake_driver(sanitizer, tmp_path):
         [*launcher, tmp_path / "test"], capture_output=True, text=True, timeout=600
     )
     assert (run.returncode, run.stderr) == (0, ""), run.stdout + run.stderr
-    assert run.stdout.count("ok ") == TESTS.read_text().count("  RUN(")
+    assert run.stdout.count("ok ") == tests.read_text().count("  RUN(")

@@ -13,72 +13,21 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from gpu_libraries import (
+    CONTROL_TRIALS,
+    LONG,
+    SHORT,
+    TRIALS,
+    N,
+    capturing,
+    filled,
+    scaled,
+    torch_stream,
+)
 from helpers import assert_same_bits, random_bits
-from test_exchange_host import live_leases, run_script
+from test_exchange_host import run_script
 
 pytestmark = pytest.mark.gpu
-
-N, TRIALS, CONTROL_TRIALS = 1 << 18, 1000, 100
-# Enough for the host to drop an array and reuse its memory, and for it to be seen not to wait.
-SHORT, LONG = 2_000_000, 1_000_000_000
-
-filled = jax.jit(lambda value: jnp.full(N, value, "float32"))
-scaled = jax.jit(lambda x: x * 1.5)
-
-
-@pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def cupy():
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture(params=["torch", "cupy"])
-def library(request, torch, cupy):
-    """What the tests need of either library, under the same names."""
-
-    def delay(cycles, handle):
-        with torch.cuda.stream(torch_stream(torch, handle or 1)):
-            torch.cuda._sleep(cycles)
-
-    if request.param == "torch":
-        return types.SimpleNamespace(
-            module=torch,
-            ours=jg.to_torch,
-            full=lambda value: torch.full((N,), value, device="cuda"),
-            stream=torch.cuda.Stream,
-            using=torch.cuda.stream,
-            delay=torch.cuda._sleep,
-        )
-    return types.SimpleNamespace(
-        module=cupy,
-        ours=jg.to_cupy,
-        full=lambda value: cupy.full(N, value, "float32"),
-        stream=lambda: cupy.cuda.Stream(non_blocking=True),
-        using=lambda stream: stream,
-        delay=lambda cycles: delay(cycles, cupy.cuda.get_current_stream().ptr),
-    )
-
-
-@pytest.fixture
-def delay_xla(torch):
-    """Queues a wait on XLA's compute stream."""
-    from jaxgpu._exchange.streams import compute_stream
-
-    stream = torch.cuda.ExternalStream(compute_stream(jax.devices()[0]))
-
-    def delay(cycles):
-        with torch.cuda.stream(stream):
-            torch.cuda._sleep(cycles)
-
-    return delay
-
-
-def torch_stream(torch, number):
-    return torch.cuda.default_stream() if number == 1 else torch.cuda.ExternalStream(number)
 
 
 def losses(trial, count):
@@ -343,27 +292,6 @@ def test_flush_lets_an_exported_array_be_donated(torch):
     assert jax.jit(lambda v: v + 1, donate_argnums=0)(x)[0] == 2
 
 
-@contextlib.contextmanager
-def capturing(library, stream):
-    """Yields an object that, once the capture has ended, can replay the graph.
-
-    The mode is thread-local, as a thread of XLA's own now and then destroys a global capture.
-    """
-    graph = types.SimpleNamespace()
-    with library.using(stream):
-        if library.module.__name__ == "torch":
-            graph.own = library.module.cuda.CUDAGraph()
-            graph.own.capture_begin(capture_error_mode="thread_local")
-            yield graph
-            graph.own.capture_end()
-            graph.replay = graph.own.replay
-        else:
-            stream.begin_capture(library.module.cuda.runtime.streamCaptureModeThreadLocal)
-            yield graph
-            graph.own = stream.end_capture()
-            graph.replay = graph.own.launch
-
-
 def test_captures_survive_releases_from_other_threads(library, cupy):
     stream = library.stream() if library.module is not cupy else cupy.cuda.Stream()
     counter, x = library.full(0.0), filled(1.0)
@@ -456,43 +384,6 @@ def test_control_a_device_synchronisation_destroys_a_capture():
             stream.end_capture()
     """
     assert "cudaErrorStreamCaptureInvalidated" in run_script(script)[2]
-
-
-def test_an_array_shared_during_a_capture_lives_as_long_as_the_graph(library):
-    before, stream, total = live_leases(), library.stream(), library.full(0.0)
-    total += library.full(0.0)
-    float(total[0])
-    x = filled(2.0).block_until_ready()
-    with capturing(library, stream) as graph:
-        total += library.ours(x)
-        with pytest.raises(RuntimeError, match="being captured"):
-            jg.asarray(total)
-    del x
-    assert live_leases() == before + 1
-    churn = jax.block_until_ready([filled(7.0) for _ in range(20)])
-    with library.using(stream):
-        graph.replay()
-        graph.replay()
-    stream.synchronize()
-    assert bool((total == 4).all()) and len(churn) == 20
-    del graph
-    # CUDA destroys user objects on a thread of its own.
-    assert any(threading.Event().wait(0.05) or live_leases() == before for _ in range(40))
-
-
-def test_sharing_an_unfinished_array_leaves_the_capture_intact(library, delay_xla):
-    stream, total, value = library.stream(), library.full(0.0), jnp.float32(2)
-    total += 0
-    float(total[0]), filled(value).block_until_ready()
-    delay_xla(LONG)
-    x = filled(value)
-    with capturing(library, stream) as graph:
-        total += 1
-        with pytest.raises(RuntimeError, match="block_until_ready"):
-            library.ours(x)
-    with library.using(stream):
-        graph.replay()
-        assert float(total[0]) == 1
 
 
 def test_exit_with_device_views_in_globals():

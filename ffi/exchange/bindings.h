@@ -7,6 +7,7 @@
 
 namespace jaxgpu {
 
+void bind_pins(nanobind::module_& module);
 void bind_queue(nanobind::module_& module);
 void bind_tensor(nanobind::module_& module);
 

@@ -43,7 +43,10 @@ class Function {
   int (*address_)(Args...) = nullptr;
 };
 
-constexpr int kNotInitialized = 3, kNotReady = 600, kCaptureImplicit = 906;
+constexpr int kHostMemory = 1;
+constexpr int kMemoryType = 2, kDeviceOrdinal = 9, kRangeStart = 11, kRangeSize = 12;
+constexpr int kInvalidValue = 1, kNotInitialized = 3, kInvalidContext = 201, kNotReady = 600,
+              kCaptureImplicit = 906;
 
 void* primary_context(int device) {
   static const Function<int*, int> get_device("cuDeviceGet");
@@ -158,9 +161,46 @@ class CudaDriver final : public Driver {
     release(user_object, 1);
   }
 
+  void pin(int device, Range range) override {
+    static const Function<uintptr_t, size_t, unsigned> pin("cuMemHostRegister_v2");
+    constexpr unsigned kPortable = 1, kReadOnly = 8;
+    const OnDevice scope(device);
+    const size_t bytes = range.end - range.begin;
+    // Pages that cannot be written, such as a mapped file's, need to be declared so.
+    if (!pin.unless(kInvalidValue, range.begin, bytes, kPortable)) {
+      pin(range.begin, bytes, kPortable | kReadOnly);
+    }
+  }
+
+  void unpin(int device, uintptr_t begin) override {
+    static const Function<uintptr_t> unpin("cuMemHostUnregister");
+    const OnDevice scope(device);
+    unpin(begin);
+  }
+
+  std::optional<Range> pinned_range(int device, uintptr_t address) override {
+    static const Function<unsigned, const int*, void**, uintptr_t> ask("cuPointerGetAttributes");
+    const OnDevice scope(device);
+    const int attributes[] = {kMemoryType, kRangeStart, kRangeSize};
+    int type = 0;
+    uintptr_t begin = 0, bytes = 0;
+    void* values[] = {&type, &begin, &bytes};
+    ask(3, attributes, values, address);
+    if (type == 0 || address - begin >= bytes) return std::nullopt;
+    return Range{begin, begin + bytes};
+  }
+
+  int device_of(uintptr_t stream) override {
+    static const Function<uintptr_t, void**> context_of("cuStreamGetCtx");
+    static const Function<int*, void*> device_of("cuCtxGetDevice_v2");
+    void* context = nullptr;
+    int device = 0;
+    if (context_of.unless(kInvalidContext, stream, &context)) device_of(&device, context);
+    return device;
+  }
+
   std::optional<int> locate(uintptr_t address) override {
     static const Function<unsigned, const int*, void**, uintptr_t> ask("cuPointerGetAttributes");
-    constexpr int kMemoryType = 2, kDeviceOrdinal = 9, kHostMemory = 1;
     const int attributes[] = {kMemoryType, kDeviceOrdinal};
     int type = 0, device = 0;
     void* values[] = {&type, &device};

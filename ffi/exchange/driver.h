@@ -23,6 +23,12 @@ struct Event {
   void* handle;
 };
 
+struct Range {
+  uintptr_t begin, end;
+
+  auto operator<=>(const Range&) const = default;
+};
+
 // Something to call, exactly once, when memory is no longer needed.
 struct Owner {
   void (*release)(void*);
@@ -56,10 +62,37 @@ class Driver {
   virtual void move_to_captured_graph(void* user_object, Stream stream) = 0;
   virtual void release_user_object(int device, void* user_object) = 0;
 
+  // Page-locks host memory for every device, through one. No part of it may be locked already.
+  virtual void pin(int device, Range range) = 0;
+  virtual void unpin(int device, uintptr_t begin) = 0;
+  // The locked range that `address` is in, whoever locked it.
+  virtual std::optional<Range> pinned_range(int device, uintptr_t address) = 0;
+
+  // For a default stream, that of the calling thread, or else the first.
+  virtual int device_of(uintptr_t stream) = 0;
   // The device that `address` is on, or nothing for page-locked host memory. Throws for any other.
   virtual std::optional<int> locate(uintptr_t address) = 0;
   // Blocks the calling thread, so only an exchange that was asked to may call it.
   virtual void synchronize(Stream stream) = 0;
+};
+
+// Puts the calling thread in the relaxed capture mode for a while.
+class RelaxedMode {
+ public:
+  explicit RelaxedMode(Driver& driver)
+      : driver_(driver), before_(driver.exchange_capture_mode(Driver::kRelaxed)) {}
+  RelaxedMode(const RelaxedMode&) = delete;
+  ~RelaxedMode() {
+    try {
+      driver_.exchange_capture_mode(before_);
+    } catch (const DriverError&) {
+      // Staying relaxed costs only CUDA's warnings of unsafe calls.
+    }
+  }
+
+ private:
+  Driver& driver_;
+  int before_;
 };
 
 // The real one. It loads no library until a GPU tensor needs it.

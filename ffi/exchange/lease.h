@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Lease {
   uintptr_t begin = 0;
   int64_t bytes = 0;
   std::vector<Stream> streams;
+  // Runs before the owners, in the relaxed mode and with no lock. It is retried while it throws.
+  std::function<void()> undo = {};
 
   // The queue's own.
   ReleaseQueue* queue = nullptr;

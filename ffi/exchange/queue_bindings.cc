@@ -95,6 +95,10 @@ void bind_queue(nb::module_& module) {
   module.def("flush", flush, "timeout"_a.none());
   module.def("shut_down", shut_down);
   module.def("record_stream", record_stream);
+  module.def("keep_alive", [](nb::handle object, int device, uintptr_t stream) {
+    queue().keep_alive(python_owner(object), {device, stream});
+  });
+  module.def("device_of", [](uintptr_t stream) { return cuda_driver().device_of(stream); });
   module.def("set_max_pending_bytes", [](int64_t bytes) {
     max_pending_bytes = bytes;
     if (running_queue) running_queue->set_max_pending_bytes(bytes);

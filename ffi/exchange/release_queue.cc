@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 namespace jaxgpu {
@@ -104,6 +105,14 @@ void ReleaseQueue::attach_to_capture(Lease* lease, Stream stream) {
   }
 }
 
+void ReleaseQueue::keep_alive(Owner owner, Stream stream) {
+  const std::unique_ptr<Lease, void (*)(void*)> lease(lend({{owner}, 0, 0, {stream}}), drop);
+  // The legacy stream cannot be captured, and only reports the captures of others.
+  if (stream.handle != Stream::kLegacy && driver_.is_capturing(stream)) {
+    attach_to_capture(lease.get(), stream);
+  }
+}
+
 void ReleaseQueue::note_error(const std::string& message) {
   ++stats_.errors;
   stats_.last_error = message;
@@ -136,7 +145,7 @@ void ReleaseQueue::fence_leases() {
     const Fences::Progress progress = fences.poll(dropped);
     lock.lock();
 
-    stats_.parked = progress.parked, stats_.failing = progress.failing;
+    stats_.parked = progress.parked, failing_to_fence_ = progress.failing;
     stalled_since_ = progress.stalled_since;
     for (const std::string& error : progress.errors) note_error(error);
     passed_.insert(passed_.end(), progress.passed.begin(), progress.passed.end());
@@ -165,23 +174,36 @@ void ReleaseQueue::fence_leases() {
 void ReleaseQueue::release_leases() {
   name_this_thread("jaxgpu-release");
   std::unique_lock lock(mutex_);
+  std::vector<Lease*> failed;
+  Clock::time_point retry_at;
   for (int failures = 0;;) {
-    work_to_release_.wait(lock, [&] { return stopping_ || !passed_.empty(); });
-    if (stopping_) break;
-    const std::vector<Lease*> batch = std::exchange(passed_, {});
-    lock.unlock();
-    try {
-      // An owner may free CUDA memory, which in any other mode destroys another thread's capture.
-      driver_.exchange_capture_mode(Driver::kRelaxed);
-      failures = 0;
-    } catch (const DriverError& error) {
-      failures = std::min(failures + 1, 20);
-      std::this_thread::sleep_for(back_off(failures, kLongestRetry));
-      lock.lock();
-      note_error(error.what());
-      passed_.insert(passed_.end(), batch.begin(), batch.end());
-      continue;
+    const auto has_work = [&] { return stopping_ || !passed_.empty(); };
+    if (failed.empty()) {
+      work_to_release_.wait(lock, has_work);
+    } else {
+      work_to_release_.wait_until(lock, retry_at, has_work);
     }
+    if (stopping_) break;
+    std::vector<Lease*> due = std::exchange(passed_, {}), batch;
+    if (Clock::now() >= retry_at) {
+      due.insert(due.end(), failed.begin(), failed.end());
+      failed.clear();
+    }
+    lock.unlock();
+    std::vector<std::string> errors;
+    for (Lease* lease : due) {
+      try {
+        // An owner may free CUDA memory, which in any other mode destroys another thread's capture.
+        if (batch.empty()) driver_.exchange_capture_mode(Driver::kRelaxed);
+        if (lease->undo) lease->undo();
+        batch.push_back(lease);
+      } catch (const DriverError& error) {
+        errors.push_back(error.what());
+        failed.push_back(lease);
+      }
+    }
+    failures = failed.empty() ? 0 : std::min(failures + !errors.empty(), 20);
+    if (!errors.empty()) retry_at = Clock::now() + back_off(failures, kLongestRetry);
     run_batch_([&] {
       for (const Lease* lease : batch) {
         for (const Owner& owner : lease->owners) owner.release(owner.context);
@@ -193,6 +215,9 @@ void ReleaseQueue::release_leases() {
       pending_.erase(lease->position);
     }
     stats_.released += batch.size();
+    for (const std::string& error : errors) note_error(error);
+    failing_to_release_ = failed.size();
+    failing_since_ = failed.empty() ? kNever : std::min(failing_since_, Clock::now());
     progress_.notify_all();
   }
   --running_;
@@ -206,7 +231,8 @@ bool ReleaseQueue::flush(std::optional<Clock::time_point> deadline,
   while (true) {
     if (pending_.empty() || pending_.front().drop_number > last_drop) return true;
     const Clock::time_point now = Clock::now();
-    const bool given_up = deadline ? now >= *deadline : stalled_since_ < now - kLongestStall;
+    const bool given_up = deadline ? now >= *deadline
+                                   : std::min(stalled_since_, failing_since_) < now - kLongestStall;
     if (given_up || stopping_ || on_releasing_thread()) return false;
     const Clock::time_point next_poll = now + milliseconds(50);
     progress_.wait_until(lock, std::min(next_poll, deadline.value_or(kNever)));
@@ -232,6 +258,7 @@ void ReleaseQueue::set_max_pending_bytes(int64_t bytes) {
 ReleaseQueue::Stats ReleaseQueue::stats() {
   const std::lock_guard lock(mutex_);
   stats_.live = live_.size(), stats_.pending = pending_.size();
+  stats_.failing = failing_to_fence_ + failing_to_release_;
   return stats_;
 }
 

@@ -44,6 +44,10 @@ class ReleaseQueue {
   // Adds a hold by the graph that `stream` is capturing, and so by whatever is made of that graph.
   void attach_to_capture(Lease* lease, Stream stream);
 
+  // Releases `owner` once the work on `stream` so far is done, and any graph that the stream is
+  // capturing is gone. It takes over `owner` also if it throws.
+  void keep_alive(Owner owner, Stream stream);
+
   // Waits until the leases dropped so far are released, and returns whether they are. With no
   // deadline it gives up only on streams that captures or errors have long held up. `poll` is
   // called now and then, with no lock held, and may throw.
@@ -84,7 +88,9 @@ class ReleaseQueue {
   std::vector<std::pair<int, void*>> orphans_;  // User objects that no graph took, by device.
   uint64_t drops_ = 0;
   int64_t max_pending_bytes_ = int64_t{2} << 30;
-  Clock::time_point stalled_since_ = Clock::time_point::max();
+  // Since when captures or errors have held up fencing, and errors releasing.
+  Clock::time_point stalled_since_ = Clock::time_point::max(), failing_since_ = stalled_since_;
+  int64_t failing_to_fence_ = 0, failing_to_release_ = 0;
   Stats stats_;
   bool stopping_ = false;
   int running_ = 2;

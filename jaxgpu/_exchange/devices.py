@@ -1,6 +1,7 @@
 """DLPack's devices, and JAX's for them."""
 
 import functools
+from typing import Any
 
 import jax
 
@@ -9,16 +10,17 @@ ON_GPU = (CUDA, CUDA_MANAGED)
 
 
 def jax_gpu(ordinal: int) -> jax.Device:
-    if ordinal not in _gpus():
+    if ordinal not in gpus():
         raise ValueError(
             f"device must be a GPU that JAX uses; got CUDA device {ordinal}, and JAX has "
-            f"{list(_gpus()) or 'none. Install the cuda extra, or copy the tensor to the CPU'}"
+            f"{list(gpus()) or 'none. Install the cuda extra, or copy the tensor to the CPU'}"
         )
-    return _gpus()[ordinal]
+    return gpus()[ordinal]
 
 
 @functools.cache
-def _gpus() -> dict[int | None, jax.Device]:
+def gpus() -> dict[Any, jax.Device]:
+    """Those that JAX uses here, by CUDA's ordinal."""
     try:
         return {device.local_hardware_id: device for device in jax.local_devices(backend="cuda")}
     except RuntimeError:

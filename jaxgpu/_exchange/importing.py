@@ -1,6 +1,5 @@
 """Brings other libraries' tensors into JAX."""
 
-import datetime
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._core import native
-from jaxgpu._exchange import devices, streams
-from jaxgpu._exchange.array_interface import read_interface
+from jaxgpu._exchange import devices, protocols, streams
 from jaxgpu._exchange.queue import core
 
-_Capsule = type(datetime.datetime_CAPI)
-_CV_CUDA = ("cvcuda", "nvcv")
 # What XLA needs of a buffer's address.
 _GPU_ALIGNMENT, _CPU_ALIGNMENT = 16, 64
 
@@ -38,93 +34,25 @@ def asarray(obj: Any, *, copy: bool | None = None) -> jax.Array:
         return jnp.copy(obj) if copy else obj
     # The result is a constant, also while a function is being traced.
     with jax.core.eval_context():
-        if _speaks_dlpack(obj):
+        if protocols.speaks_dlpack(obj):
             kind, ordinal = obj.__dlpack_device__()
             if kind in devices.ON_GPU:
-                return _from_device(ordinal, functools.partial(_take_dlpack, obj), copy)
-            tensor, producer = _take_dlpack(obj, None), None
+                return _from_device(ordinal, functools.partial(protocols.take_dlpack, obj), copy)
+            tensor, producer = protocols.take_dlpack(obj, None), None
         else:
-            tensor, producer = _take_otherwise(obj, copy)
+            tensor, producer = protocols.take_otherwise(obj, copy)
         try:
             kind, ordinal = tensor.device
             if kind in devices.ON_GPU:
-                return _from_device(ordinal, functools.partial(_after, tensor, producer), copy)
+                return _from_device(
+                    ordinal, functools.partial(protocols.after, tensor, producer), copy
+                )
             # A CPU array has no way to wait for an event.
             if producer:
                 core.synchronize(ordinal, producer)
             return _from_host(tensor, copy)
         finally:
             tensor.close()
-
-
-def _speaks_dlpack(obj: Any) -> bool:
-    """Whether `obj` has `__dlpack__`, and one that can be relied on."""
-    library = type(obj).__module__.partition(".")[0]
-    if library == "cupy":
-        # CuPy turns a negative stride into a huge positive one.
-        return min(getattr(obj, "strides", ()), default=0) >= 0 and hasattr(obj, "__dlpack__")
-    # CV-CUDA names its stream only in the interface. NumPy refuses bfloat16 and odd strides.
-    return (
-        library not in _CV_CUDA and not isinstance(obj, np.ndarray) and hasattr(obj, "__dlpack__")
-    )
-
-
-def _take_dlpack(obj: Any, stream: int | None) -> Any:
-    if stream and type(obj).__module__ == "torch":
-        # PyTorch takes twice as long to make a stream wait.
-        tensor = core.Tensor.from_capsule(obj.__dlpack__(stream=-1))
-        return _after(tensor, streams.torch_stream(tensor.device[1]).handle, stream)
-    try:
-        capsule = obj.__dlpack__(stream=stream, max_version=(1, 1))
-    except TypeError:
-        capsule = obj.__dlpack__(stream=stream)
-    return core.Tensor.from_capsule(capsule)
-
-
-def _take_otherwise(obj: Any, copy: bool | None) -> tuple[Any, int | None]:
-    """The tensor, and the stream that the consumer has to wait for."""
-    if isinstance(obj, np.ndarray | np.generic):
-        return _take_numpy(obj, copy), None
-    if isinstance(obj, _Capsule):
-        # A bare capsule names no stream, which in DLPack means the legacy one.
-        tensor = core.Tensor.from_capsule(obj)
-        return tensor, streams.LEGACY if tensor.device[0] in devices.ON_GPU else None
-    is_cv_cuda = type(obj).__module__.startswith(_CV_CUDA) and hasattr(obj, "cuda")
-    buffer = obj.cuda() if is_cv_cuda else obj
-    if (interface := getattr(buffer, "__cuda_array_interface__", None)) is not None:
-        return read_interface(interface, (obj, buffer))
-    raise TypeError(
-        "obj must have __dlpack__ or __cuda_array_interface__, or be a DLPack capsule; got "
-        f"{type(obj).__name__}. Use jax.numpy.asarray for lists and numbers."
-    )
-
-
-def _take_numpy(array: Any, copy: bool | None) -> Any:
-    if isinstance(array, np.ma.MaskedArray):
-        raise ValueError("obj has a mask, and JAX has no masked arrays; call its `filled` first")
-    if not isinstance(array, np.ndarray) or not array.dtype.isnative:
-        _allow_copy(copy, "it is a scalar, or not in native byte order")
-        array = np.array(array, array.dtype.newbyteorder("="))
-    layout = array.dtype.name, array.shape, array.strides
-    return core.Tensor(array.ctypes.data, (devices.CPU, 0), *layout, array)
-
-
-def _capturing() -> RuntimeError:
-    return RuntimeError(
-        "A tensor cannot be imported while its stream is being captured into a CUDA graph, as "
-        "its values do not exist yet. Import it after the graph has been replayed."
-    )
-
-
-def _after(tensor: Any, producer: int | None, consumer: int) -> Any:
-    if producer and not core.order(tensor.device[1], producer, consumer):
-        raise _capturing()
-    return tensor
-
-
-def _allow_copy(copy: bool | None, reason: str) -> None:
-    if copy is False:
-        raise ValueError(f"copy=False, but this tensor needs a copy: {reason}")
 
 
 _dtype_named = functools.cache(jnp.dtype)
@@ -135,15 +63,17 @@ def _dtypes(tensor: Any, copy: bool | None) -> tuple[np.dtype, np.dtype]:
     dtype = _dtype_named(tensor.dtype)
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype:
-        _allow_copy(copy, f"it is {dtype}, and jax_enable_x64 is off")
+        protocols.allow_copy(copy, f"it is {dtype}, and jax_enable_x64 is off")
     return dtype, narrowed
 
 
 def _fits_xla(tensor: Any, layout_fits: bool, alignment: int, copy: bool | None) -> bool:
     if not layout_fits:
-        _allow_copy(copy, f"its shape {tensor.shape} has strides of {tensor.strides} bytes")
+        protocols.allow_copy(
+            copy, f"its shape {tensor.shape} has strides of {tensor.strides} bytes"
+        )
     if tensor.address % alignment:
-        _allow_copy(copy, f"its address is not a multiple of {alignment}")
+        protocols.allow_copy(copy, f"its address is not a multiple of {alignment}")
     return layout_fits and tensor.address % alignment == 0
 
 
@@ -222,7 +152,7 @@ def _from_device(ordinal: int, take: Callable[[int], Any], copy: bool | None) ->
     """`take` makes the stream that it is given wait for the producer, and returns the tensor."""
     device = devices.jax_gpu(ordinal)
     if streams.caller_is_capturing(ordinal):
-        raise _capturing()
+        raise protocols.capture_error()
     core.wait_for_room()
     source = _DeviceImport(device, ordinal, take, copy)
     try:

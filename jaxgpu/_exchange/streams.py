@@ -53,6 +53,12 @@ def as_stream(stream: Any) -> Stream:
     return Stream(protocol_handle("stream", operator.index(handle) or LEGACY), stream)
 
 
+def device_of(stream: Stream) -> int:
+    """A default stream has the same number on every device, so its object has to say which."""
+    named = (getattr(stream.holder, name, -1) for name in ("device_index", "device_id"))
+    return device if (device := max(named)) >= 0 else core.device_of(stream.handle)
+
+
 def torch_stream(device: int) -> Stream:
     stream = sys.modules["torch"].cuda.current_stream(device)
     return Stream(stream.cuda_stream or LEGACY, stream)

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,6 +28,7 @@ class FakeDriver : public Driver {
   }
   int calls() { return locked(calls_); }
   std::vector<std::string> faults() { return locked(faults_); }
+  std::set<Range> pinned() { return locked(pinned_); }
   int events_created() { return locked(events_created_); }
 
   // ---- What the rest of a program does.
@@ -161,6 +163,33 @@ class FakeDriver : public Driver {
     delete static_cast<std::shared_ptr<void>*>(object);
   }
 
+  void pin(int, Range range) override {
+    const auto call = enter();
+    check_mode("pinning");
+    for (const Range other : pinned_) {
+      if (other.begin < range.end && range.begin < other.end) throw DriverError("already pinned");
+    }
+    if (range.begin >= range.end) faults_.push_back("pinned nothing");
+    pinned_.insert(range);
+  }
+
+  void unpin(int, uintptr_t begin) override {
+    const auto call = enter();
+    check_mode("unpinning");
+    if (!std::erase_if(pinned_, [&](Range range) { return range.begin == begin; })) {
+      faults_.push_back("unpinned what was not pinned");
+    }
+  }
+
+  std::optional<Range> pinned_range(int, uintptr_t address) override {
+    const auto call = enter();
+    for (const Range range : pinned_) {
+      if (range.begin <= address && address < range.end) return range;
+    }
+    return std::nullopt;
+  }
+
+  int device_of(uintptr_t) override { return 0; }
   std::optional<int> locate(uintptr_t) override { return 0; }
   void synchronize(Stream) override { note_fault("blocked on a stream"); }
 
@@ -205,6 +234,7 @@ class FakeDriver : public Driver {
   std::map<uintptr_t, StreamState> streams_;
   std::vector<std::unique_ptr<EventState>> events_;
   std::vector<std::string> faults_;
+  std::set<Range> pinned_;
   Hook hook_;
   int calls_ = 0, captures_ = 0, events_created_ = 0;
 };

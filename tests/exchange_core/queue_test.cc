@@ -1,90 +1,8 @@
 // The release queue against the fake driver. tests/test_exchange_core.py builds it with sanitizers.
-#include <cstdio>
-#include <cstdlib>
-
-#include "exchange/release_queue.h"
-#include "fake_driver.h"
-
-#define CHECK(condition)                                                         \
-  if (!(condition)) {                                                            \
-    std::fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition); \
-    std::_Exit(1);                                                               \
-  }
+#include "world.h"
 
 namespace jaxgpu {
 namespace {
-
-using namespace std::chrono_literals;
-
-template <class Condition>
-bool eventually(Condition condition) {
-  const auto deadline = Clock::now() + 20s;
-  while (!condition()) {
-    if (Clock::now() > deadline) return false;
-    std::this_thread::sleep_for(100us);
-  }
-  return true;
-}
-
-// Memory that a kernel on each of some streams reads.
-struct Memory {
-  FakeDriver* driver;
-  std::vector<std::pair<Stream, int>> readers;
-  std::atomic<int> releases = 0;
-
-  static void release(void* context) {
-    Memory& memory = *static_cast<Memory*>(context);
-    for (const auto& [stream, ticket] : memory.readers) {
-      if (!memory.driver->has_finished(stream, ticket))
-        memory.driver->note_fault("freed while in use");
-    }
-    memory.driver->free_memory();
-    ++memory.releases;
-  }
-};
-
-template <class Fake = FakeDriver>
-struct World {
-  Fake driver;
-  const Stream side = driver.add_stream(false), blocking = driver.add_stream(true);
-  std::list<Memory> memories;
-  std::mutex gil;
-  ReleaseQueue queue{driver, [this](const std::function<void()>& release) {
-                       const std::lock_guard lock(gil);
-                       release();
-                     }};
-
-  Lease* lend(const std::vector<Stream>& streams, uintptr_t address = 4096) {
-    Memory& memory = memories.emplace_back(&driver);
-    for (const Stream stream : streams) memory.readers.emplace_back(stream, driver.launch(stream));
-    return queue.lend({{{Memory::release, &memory}}, address, 100, streams});
-  }
-
-  void finish_all() {
-    for (const Stream stream : {side, blocking, driver.kLegacy, driver.kPerThread})
-      driver.finish(stream);
-  }
-
-  bool flush() { return queue.flush(Clock::now() + 20s); }
-
-  // Returns once the queue has made `count` more driver calls, or has nothing left to ask about.
-  void let_it_run(int count) {
-    const int goal = driver.calls() + count;
-    CHECK(eventually([&] { return driver.calls() >= goal || queue.stats().pending == 0; }));
-  }
-
-  void check_all_released_once() {
-    CHECK(flush());
-    for (const Memory& memory : memories) CHECK(memory.releases == 1);
-    const ReleaseQueue::Stats stats = queue.stats();
-    CHECK(stats.live == 0 && stats.live_bytes == 0 && stats.pending == 0 &&
-          stats.pending_bytes == 0);
-  }
-
-  void check_no_fault() {
-    for (const std::string& fault : driver.faults()) CHECK(std::puts(fault.c_str()) && false);
-  }
-};
 
 // Leases on every kind of stream are dropped while their kernels are queued, which then finish.
 template <class Fake>
@@ -242,24 +160,34 @@ void a_graph_and_its_clone_hold_the_lease() {
   w.check_all_released_once();
 }
 
-void a_failed_attachment_leaks_nothing() {
-  for (const auto& [first, last] : {std::pair(0, 0), {1, 1}, {1, 2}}) {
-    World w;
-    Lease* lease = w.lend({w.side});
-    w.finish_all();
-    w.driver.begin_capture(w.side);
-    w.driver.set_hook([=](int call) {
-      if (call >= first && call <= last) throw DriverError("injected");
-    });
-    try {
-      w.queue.attach_to_capture(lease, w.side);
-      CHECK(false);
-    } catch (const DriverError&) {
+void keep_alive_waits_for_the_stream_or_for_the_graph() {
+  World w;
+  w.queue.keep_alive(w.owner({w.side}), w.side);
+  w.driver.begin_capture(w.blocking);
+  w.queue.keep_alive(w.owner(), w.blocking);
+  FakeDriver::Graph graph = w.driver.end_capture(w.blocking);
+  w.let_it_run(10);
+  CHECK(w.queue.stats().released == 0);
+  w.finish_all();
+  CHECK(w.flush() && w.memories.front().releases == 1 && w.memories.back().releases == 0);
+  graph.clear();
+  w.check_all_released_once();
+  w.check_no_fault();
+}
+
+void a_failure_at_every_step_of_attaching_leaks_nothing() {
+  for (int first = 0; first < 3; ++first) {
+    for (const int length : {1, 2, 5}) {
+      World w;
+      w.driver.begin_capture(w.side);
+      w.driver.set_hook([=](int call) {
+        if (call >= first && call < first + length) throw DriverError("injected");
+      });
+      CHECK(throws([&] { w.queue.keep_alive(w.owner(), w.side); }));
+      CHECK(w.driver.end_capture(w.side).empty());
+      CHECK(eventually([&] { return w.queue.stats().released == 1; }));
+      w.check_all_released_once();
     }
-    CHECK(w.driver.end_capture(w.side).empty());
-    ReleaseQueue::drop(lease);
-    CHECK(eventually([&] { return w.queue.stats().released == 1; }));
-    w.check_all_released_once();
   }
 }
 
@@ -318,8 +246,6 @@ void after_shutting_down_or_a_fork_nothing_is_released() {
 }  // namespace
 }  // namespace jaxgpu
 
-#define RUN(test) jaxgpu::test(), std::puts("ok " #test)
-
 int main() {
   RUN(a_failure_at_every_call);
   RUN(a_capture_between_every_two_calls);
@@ -331,7 +257,8 @@ int main() {
   RUN(a_blocked_owner_does_not_stall_fencing);
   RUN(a_recorded_stream_holds_the_lease);
   RUN(a_graph_and_its_clone_hold_the_lease);
-  RUN(a_failed_attachment_leaks_nothing);
+  RUN(keep_alive_waits_for_the_stream_or_for_the_graph);
+  RUN(a_failure_at_every_step_of_attaching_leaks_nothing);
   RUN(ordering_never_joins_a_capture);
   RUN(past_the_limit_an_exchange_waits_but_not_for_ever);
   RUN(many_threads_drop_at_once);

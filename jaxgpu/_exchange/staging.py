@@ -1,0 +1,104 @@
+"""A pool of page-locked buffers, which come back to it when nothing refers to them."""
+
+import collections
+import dataclasses
+import math
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxgpu._exchange.lifetimes import pin
+
+# Below this, locking pages costs more than it saves.
+_SMALLEST_PINNED = 1 << 16
+# One thread cannot copy as fast as the bus does. Each takes at least this many bytes.
+_COPIERS, _SMALLEST_SHARE = min(8, os.cpu_count() or 1), 1 << 21
+# A buffer is freed when it has stayed idle for this many batches.
+_LONGEST_IDLE = 16
+
+
+@dataclasses.dataclass(eq=False)
+class _Buffer:
+    memory: np.ndarray
+    lock: Any
+    last_batch: int = 0
+
+
+class Staging:
+    def __init__(self) -> None:
+        self._idle: list[_Buffer] = []
+        # Any thread may add to it, at any point, from a finalizer.
+        self._returned: collections.deque[_Buffer] | None = collections.deque()
+        self._lent: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self._mutex = threading.Lock()
+        self._batches = 0
+        self._copiers = ThreadPoolExecutor(_COPIERS, "jaxgpu-copy")
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> np.ndarray:
+        """Like `numpy.empty`. JAX refers to an array until its upload is done."""
+        shape, dtype = np.broadcast_shapes(shape), np.dtype(dtype)
+        size = math.prod(shape) * dtype.itemsize
+        if size < _SMALLEST_PINNED:
+            return np.empty(shape, dtype)
+        buffer = self._take(size)
+        # Every view has this array as its base, and not `buffer.memory`.
+        whole = np.frombuffer(buffer.memory.data, "uint8")
+        weakref.finalize(whole, self._give_back, buffer).atexit = False
+        self._lent[id(whole)] = whole
+        return whole[:size].view(dtype).reshape(shape)
+
+    def _give_back(self, buffer: _Buffer) -> None:
+        if (returned := self._returned) is not None:
+            returned.append(buffer)
+
+    def _take(self, size: int) -> _Buffer:
+        with self._mutex:
+            while self._returned:
+                self._idle.append(self._returned.pop())
+            fitting = [each for each in self._idle if size <= each.memory.size <= 2 * size]
+            if fitting:
+                self._idle.remove(buffer := min(fitting, key=lambda each: each.memory.size))
+            else:
+                # Some room to spare lets batches of slightly different sizes share buffers.
+                step = 1 << (size.bit_length() - 4)
+                memory = np.empty(-(-size // step) * step, "uint8")
+                buffer = _Buffer(memory, pin(memory))
+            buffer.last_batch = self._batches
+            self._idle = [b for b in self._idle if self._batches - b.last_batch <= _LONGEST_IDLE]
+            return buffer
+
+    def stage(self, batch: Any) -> Any:
+        """The batch, with its host arrays in buffers that the loader will not write to again."""
+        self._batches += 1
+        return jax.tree.map(self._stage_leaf, batch)
+
+    def _stage_leaf(self, leaf: Any) -> Any:
+        if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
+            return leaf
+        array = np.asarray(leaf)
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        if id(array.base) in self._lent and array.flags.c_contiguous and dtype == array.dtype:
+            # A loader that fills it again gets an error, and not a batch that is half of each.
+            array.flags.writeable = False
+            return array
+        staged = self.empty(array.shape, dtype)
+        shares = min(_COPIERS, staged.nbytes // _SMALLEST_SHARE)
+        if shares < 2:
+            np.copyto(staged, array, "unsafe")
+            return staged
+        axis = next((i for i, n in enumerate(array.shape) if n >= shares), np.argmax(array.shape))
+        pairs = (np.array_split(each, shares, axis) for each in (staged, array))
+        list(self._copiers.map(lambda to, source: np.copyto(to, source, "unsafe"), *pairs))
+        return staged
+
+    def close(self) -> None:
+        """Frees the idle buffers now, and each of the others when it comes back."""
+        self._returned, self._idle = None, []
+        self._copiers.shutdown(wait=False)
