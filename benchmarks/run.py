@@ -18,12 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu as jg
-from helpers import assert_gradients_agree, assert_matches
+from helpers import assert_gradients_agree, assert_matches, plain, unit
 from jaxgpu._core import native
 from timing import microseconds
 from workloads import WORKLOADS, Workload, pixels
 
-PEERS = ["cv_cuda", "dali", "jitted_jax", "pytorch"]
+PEERS = ["augmax_chains", "cv_cuda", "dali", "jitted_jax", "pytorch"]
 
 
 def installed_peers(names: list[str]) -> list[ModuleType]:
@@ -43,6 +43,12 @@ def copy_rate() -> float:
 
 
 def check(workload: Workload, arguments: tuple, result: Any) -> None:
+    if workload.oracle is None:
+        # A sample's draw does not depend on how many follow it.
+        expected = plain(jax.jit(workload.call), arguments[0][:4], arguments[1])
+        # A point may round to another nearest pixel.
+        assert (abs(unit(result[:4]) - unit(expected)) > workload.tolerance).mean() < 1e-3
+        return
     batches = [each.to_list() if isinstance(each, jg.Packed) else each for each in arguments]
     for index in (0, len(batches[0]) // 2, -1):
         expected = workload.oracle(*(np.asarray(each[index]) for each in batches))

@@ -18,6 +18,7 @@ from oracles import (
     itu_ycbcr,
     jax_sample,
     jax_warp,
+    jitter,
     pillow_resize,
     scipy_blur,
     scipy_sample,
@@ -33,8 +34,9 @@ class Workload:
     # Makes the arguments. Each has the batch as its first axis.
     arguments: Callable[[], tuple[Any, ...]]
     call: Callable[..., Any]
-    # One sample's result in float64 and the 0..1 scale, from its arguments.
-    oracle: Callable[..., Any]
+    # One sample's result in float64 and the 0..1 scale, from its arguments. A recipe, whose
+    # last argument is a key, has None and is compared with its plain-JAX lowering.
+    oracle: Callable[..., Any] | None
     tolerance: float
     # The bytes that have to be read, if not each of the arguments once.
     bytes_read: Callable[..., float] | None = None
@@ -175,6 +177,20 @@ def training(
     )
 
 
+def recipe(name: str, bar: float | None, images: Callable[[], jax.Array], call: Any) -> Workload:
+    """Its draws are timed too."""
+    return Workload(
+        name, bar, lambda: (images(), jax.random.key(0)), lambda x, key: call(key, x), None, 0.02
+    )
+
+
+def turned_crop(key: jax.Array, x: jax.Array) -> jax.Array:
+    of_crop, of_turn = jax.random.split(key)
+    geometry = jg.random.resized_crop(of_crop, jg.Geometry.of(x), (224, 224))
+    geometry = jg.random.affine(of_turn, geometry, degrees=15)
+    return jg.apply(x, geometry, mean=MEAN, std=STD, dtype=jnp.bfloat16)
+
+
 WARP_TOLERANCE = 4e-7 * 512
 
 WORKLOADS = [
@@ -277,11 +293,34 @@ WORKLOADS = [
         "packed_crop", None, imagenet_like, train_crop, train_crop_oracle, 1e-4, bytes_in_boxes
     ),
     Workload(
+        "jitter",
+        5,
+        lambda: (
+            pixels(1024, 224, 224, 3),
+            (pixels(1024, 4, dtype="float32") - 0.5) * jnp.array([0.8, 0.8, 0.8, 0.2])
+            + jnp.array([1, 1, 1, 0]),
+        ),
+        lambda x, a: jg.adjust_color(
+            x, brightness=a[:, 0], contrast=a[:, 1], saturation=a[:, 2], hue=a[:, 3]
+        ),
+        lambda x, amounts: jitter(unit(x), amounts),
+        2e-4,
+    ),
+    Workload(
         "blur",
         7,
         lambda: (pixels(1024, 224, 224, 3), 0.1 + 1.9 * pixels(1024, dtype="float32")),
         lambda x, sigma: jg.gaussian_blur(x, sigma, radius=6),
         lambda x, sigma: scipy_blur(unit(x), sigma, 6),
         5e-6,
+    ),
+    recipe("simclr", 8, squares, jg.recipes.simclr),
+    recipe("cameras", 8, lambda: pixels(256, 3, 224, 224, 3), jg.recipes.cameras),
+    recipe("turned_crop", None, squares, turned_crop),
+    recipe(
+        "rand_augment",
+        None,
+        lambda: pixels(256, 224, 224, 3),
+        lambda key, x: jg.random.rand_augment(key, x.shape[:1]).apply(x),
     ),
 ]

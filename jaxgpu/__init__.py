@@ -1,6 +1,8 @@
 """Fast GPU image kernels as JAX primitives."""
 
-from jaxgpu import compat, exchange, transforms
+from jaxgpu import compat, exchange, random, recipes, transforms
+from jaxgpu._augment.apply import Color, apply
+from jaxgpu._augment.geometry import Geometry
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.settings import deterministic
@@ -8,25 +10,41 @@ from jaxgpu._exchange.exporting import share, to_cupy, to_torch
 from jaxgpu._exchange.importing import asarray
 from jaxgpu._ops.blur import gaussian_blur
 from jaxgpu._ops.color import convert_color
+from jaxgpu._ops.erase import erase
 from jaxgpu._ops.flip import flip
+from jaxgpu._ops.jitter import adjust_color
 from jaxgpu._ops.resize import crop_resize, resize
+from jaxgpu._ops.retouch import autocontrast, equalize, invert, posterize, sharpness, solarize
 from jaxgpu._ops.sample import sample
 from jaxgpu._ops.warp import warp
 
 __all__ = [
+    "Color",
+    "Geometry",
     "Packed",
     "Padded",
+    "adjust_color",
+    "apply",
     "asarray",
+    "autocontrast",
     "compat",
     "convert_color",
     "crop_resize",
     "deterministic",
+    "equalize",
+    "erase",
     "exchange",
     "flip",
     "gaussian_blur",
+    "invert",
+    "posterize",
+    "random",
+    "recipes",
     "resize",
     "sample",
     "share",
+    "sharpness",
+    "solarize",
     "to_cupy",
     "to_torch",
     "transforms",

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
-from helpers import noise
+from helpers import DTYPES, noise
+from jaxgpu._ops.jitter import STEPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Op:
     sample: Callable = lambda h, w: (h, w, 3)
     padded: bool = False
     tolerance: float = 2e-5
+    kernel_dtypes: tuple[str, ...] = tuple(DTYPES)
 
     def arguments(self, rng, batch, size=(20, 34), dtype="float32", parameter_batch=None):
         x = noise(rng, (*batch, *self.sample(*size)), dtype)
@@ -84,6 +86,32 @@ def box_flip_and_levels(rng, batch):
     return box, *flags(1)(rng, batch), fill, mean, std + 0.5
 
 
+def amounts_order_and_levels(rng, batch):
+    amounts = np.float32([1, 1, 1, 0]) + np.float32(rng.uniform(-0.4, 0.4, (*batch, 4)))
+    return (
+        amounts,
+        rng.random((*batch, 4)).argsort(-1).astype("int32"),
+        noise(rng, (*batch, 3)) + 0.5,
+    )
+
+
+def adjust(x, amounts, order, std):
+    named = {name: amounts[..., i] for i, name in enumerate(STEPS)}
+    return jg.adjust_color(x, **named, order=order, mean=0.4, std=std)
+
+
+def turn_and_normalise(x, matrix, fill):
+    geometry = jg.Geometry.of(x).transform(matrix, (18, 17))
+    return jg.apply(x, geometry, fill=fill, mean=0.4, std=0.5)
+
+
+def smooth_policy(rng, batch):
+    """Of the operations whose results a rounding cannot make jump."""
+    names = ["brightness", "saturation", "contrast", "sharpness", "autocontrast", "rotate"]
+    ops = rng.choice([jg.random.Policy.NAMES.index(name) for name in names], (*batch, 1))
+    return ops.astype("int32"), noise(rng, (*batch, 1)) - 0.5
+
+
 def with_padded(*ops):
     return [*ops, *(dataclasses.replace(op, name=f"{op.name}-padded", padded=True) for op in ops)]
 
@@ -130,6 +158,23 @@ OPS = [
         shrinking_matrix_and_fill,
         padded=True,
         tolerance=1e-4,
+    ),
+    Op("jitter", "jaxgpu_adjust_color", adjust, amounts_order_and_levels, padded=True),
+    Op(
+        "apply",
+        "jaxgpu_apply",
+        turn_and_normalise,
+        shrinking_matrix_and_fill,
+        padded=True,
+        tolerance=2e-4,
+    ),
+    Op(
+        "policy",
+        "jaxgpu_retouch",
+        lambda x, *policy: jg.random.Policy(*policy).apply(x, method="linear"),
+        smooth_policy,
+        padded=True,
+        kernel_dtypes=("uint8",),
     ),
     Op(
         "warp-volume",

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.ndimage
+import skimage.color
 from jax.scipy.ndimage import map_coordinates
 from PIL import Image
 
@@ -77,3 +78,16 @@ def pillow_resize(image, size, method="linear", box=None):
 def scipy_blur(image, sigma, radius, border="reflect"):
     mode = SCIPY_MODES[border]
     return scipy.ndimage.gaussian_filter(image, float(sigma), radius=radius, mode=mode, axes=(0, 1))
+
+
+def jitter(rgb, amounts, order=range(4)):
+    """torchvision's published formulas, with scikit-image's HSV."""
+    for step in order:
+        amount, gray = float(amounts[step]), rgb @ np.array([[0.2989], [0.587], [0.114]])
+        if step == 3:
+            hsv = skimage.color.rgb2hsv(rgb)
+            hsv[..., 0] = (hsv[..., 0] + amount) % 1
+            rgb = skimage.color.hsv2rgb(hsv).clip(0, 1)
+        else:
+            rgb = (amount * rgb + (1 - amount) * (0, gray.mean(), gray)[step]).clip(0, 1)
+    return rgb

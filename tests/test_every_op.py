@@ -194,14 +194,15 @@ def test_shard_map_with_shared_parameters(op, rng):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_cuda_lowers_to_one_handler_and_tpu_to_none(op, rng, dtype):
     args = op.arguments(rng, (2,), dtype=dtype)
-    assert lowered_text(op.call, args, "cuda").count(f"custom_call @{op.target}(") == 1
+    calls = lowered_text(op.call, args, "cuda").count(f"custom_call @{op.target}(")
+    assert calls == (dtype in op.kernel_dtypes)
     assert "@jaxgpu_" not in lowered_text(op.call, args, "tpu")
 
 
 @ops_with_parameters
 @pytest.mark.built
 def test_a_broadcast_image_is_not_copied_on_one_device(op, rng):
-    args = op.arguments(rng, (2, 1), parameter_batch=(2, 5))
+    args = op.arguments(rng, (2, 1), dtype=op.kernel_dtypes[-1], parameter_batch=(2, 5))
     (call,) = re.findall(f"@{op.target}.*", lowered_text(op.call, args, "cuda"))
     assert ": (tensor<2x1x" in call
 

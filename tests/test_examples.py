@@ -86,3 +86,15 @@ def test_a_graph_captured_model_gives_what_an_eager_loop_does():
     pytest.importorskip("torch")
     said = run_example("torch_graph.py", "--steps", "20")
     assert float(re.search(r"differ by (\S+)", said)[1]) < 2e-3
+
+
+@pytest.mark.plain
+def test_the_gallery_draws_the_manuals_pictures(tmp_path):
+    run_example("gallery.py", "--output", tmp_path)
+    named = re.findall(r"\(images/(\w+\.jpg)\)", (ROOT / "docs/recipes.md").read_text())
+    assert sorted(named) == sorted(path.name for path in tmp_path.iterdir())
+    for name in named:
+        drawn, kept = (
+            np.array(Image.open(at / name), float) for at in (tmp_path, ROOT / "docs/images")
+        )
+        assert abs(drawn - kept).mean() < 1

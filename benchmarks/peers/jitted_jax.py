@@ -74,6 +74,53 @@ def blur(x, _):
     return to_bytes(dm_pix.gaussian_blur(x.astype("float32"), sigma=2.0, kernel_size=13))
 
 
+def adjust(image, amounts):
+    image = dm_pix.adjust_contrast((image * amounts[0]).clip(0, 1), amounts[1]).clip(0, 1)
+    return dm_pix.adjust_hue(dm_pix.adjust_saturation(image, amounts[2]), amounts[3])
+
+
+def random_adjust(key, image, *spreads):
+    """In one order, which is cheaper than a random one."""
+    draws = jax.random.uniform(key, (4,), minval=-1)
+    return adjust(image, np.float32([1, 1, 1, 0]) + np.float32(spreads) * draws)
+
+
+def simclr(x, key):
+    """dm_pix has no resize, and leaves that to `jax.image`. It blurs the batch by one sigma."""
+
+    def view(image, key):
+        keys = jax.random.split(key, 3)
+        area, ratio, left, top, jittered, gray = jax.random.uniform(keys[0], (6,))
+        sides = 512 * jnp.sqrt(
+            (0.08 + 0.92 * area) * (4 / 3) ** ((2 * ratio - 1) * jnp.array([1, -1]))
+        )
+        scale = 224 / sides.clip(max=512)
+        shift = -jnp.array([top, left]) * (512 * scale - 224)
+        image = jax.image.scale_and_translate(
+            image / 255, (224, 224, 3), (0, 1), scale, shift, "linear"
+        )
+        image = dm_pix.random_flip_left_right(keys[1], image)
+        image = jnp.where(jittered < 0.8, random_adjust(keys[2], image, 0.8, 0.8, 0.8, 0.2), image)
+        return jnp.where(gray < 0.2, dm_pix.rgb_to_grayscale(image, keep_dims=True), image)
+
+    views = jax.vmap(view)(x, jax.random.split(key, len(x)))
+    blurred = jax.random.bernoulli(key, shape=(len(x), 1, 1, 1))
+    views = jnp.where(blurred, dm_pix.gaussian_blur(views, sigma=2.0, kernel_size=13), views)
+    return ((views - MEAN) / STD).astype("bfloat16")
+
+
+def cameras(x, key):
+    def view(image, key):
+        keys = jax.random.split(key, 3)
+        image = dm_pix.random_crop(keys[0], image, (213, 213, 3)) / 255
+        image = jax.image.resize(image, (224, 224, 3), "linear")
+        angle = jnp.deg2rad(jax.random.uniform(keys[1], minval=-5, maxval=5))
+        image = dm_pix.rotate(image, angle, mode="constant")
+        return (2 * random_adjust(keys[2], image, 0.3, 0.4, 0.5, 0.05) - 1).astype("bfloat16")
+
+    return jax.vmap(jax.vmap(view, (0, None)))(x, jax.random.split(key, len(x)))
+
+
 def jitted(function):
     return [lambda *arguments: functools.partial(jax.jit(function), *arguments)]
 
@@ -93,5 +140,8 @@ WORKLOADS = {
     "resize_cubic": jitted(lambda x: to_bytes(resize(x, 224, "cubic"))),
     "resize_up": jitted(lambda x: resize(x, 512, "linear")),
     "train_crop": jitted(train_crop),
+    "jitter": jitted(lambda x, amounts: to_bytes(255 * jax.vmap(adjust)(x / 255, amounts))),
     "blur": jitted(blur),
+    "simclr": jitted(simclr),
+    "cameras": jitted(cameras),
 }

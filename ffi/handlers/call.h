@@ -44,6 +44,15 @@ class Call {
     return broadcast<T>(buffer);
   }
 
+  // A result that gives the kernels room for `count` values a sample.
+  template <class T>
+  T* scratch(Buffer buffer, ffi::DataType dtype, int64_t count) {
+    require(buffer.element_type() == dtype &&
+                static_cast<int64_t>(buffer.element_count()) == samples_ * count,
+            "the scratch has the wrong shape");
+    return static_cast<T*>(buffer.untyped_data());
+  }
+
   Dimensions sample_shape(Buffer buffer) const;
   // In units of `element_stride` an element.
   BatchMap batch_map(Buffer buffer, int64_t element_stride);

@@ -5,7 +5,7 @@
 namespace jaxgpu {
 namespace {
 
-enum class Op { kWarp, kAntialiasedWarp, kSample };
+enum class Op { kWarp, kAntialiasedWarp, kSample, kApply };
 
 struct Operands {
   Buffer pixels;
@@ -43,13 +43,17 @@ struct Operands {
       p.matrix = call.per_sample<float>(geometry, ffi::F32, {p.matrix_rows, p.dimensions + 1});
     }
     p.method = call.option(method, Method::kCubicPytorch);
-    p.border = call.option(border, Border::kWrap);
+    p.border = call.option(border, op == Op::kApply ? Border::kTrim : Border::kWrap);
     p.antialias = op == Op::kAntialiasedWarp;
     p.keep_size = keep_size;
-    p.copy_bits = may_copy_bits && p.method == Method::kNearest &&
+    Call::Dimensions levels = {p.source.format.channels};
+    if (op == Op::kApply) {
+      p.normalises = call.extent(fill, 0) == 3;
+      levels.insert(levels.begin(), p.normalises ? 3 : 1);
+    }
+    p.copy_bits = may_copy_bits && !p.normalises && p.method == Method::kNearest &&
                   pixels.element_type() == result.element_type();
-    p.fill = call.per_sample<uint8_t>(fill, p.copy_bits ? pixels.element_type() : ffi::F32,
-                                      {p.source.format.channels});
+    p.fill = call.per_sample<uint8_t>(fill, p.copy_bits ? pixels.element_type() : ffi::F32, levels);
     call.require(p.copy_bits || (p.source.format.type != PixelType::kOpaque &&
                                  p.target.format.type != PixelType::kOpaque),
                  "this dtype cannot be interpolated");
@@ -86,6 +90,16 @@ ffi::Error backward(cudaStream_t stream, Buffer cotangent, ffi::RemainingRets re
   return call.run(launch_sampling_gradient, g, stream);
 }
 
+ffi::Error apply(cudaStream_t stream, ffi::Result<Buffer> result, Buffer pixels, Buffer matrix,
+                 Buffer levels, ffi::RemainingArgs sizes, int32_t method, int32_t border,
+                 bool antialias) {
+  const Operands operands = {pixels, matrix, levels, sizes, method, border, false};
+  Call call = operands.call(Op::kApply, *result);
+  SamplingParams p = operands.read(call, Op::kApply, *result, true);
+  p.antialias = antialias;
+  return call.run(launch_sampling, p, stream);
+}
+
 template <class Binding>
 auto of_sample(Binding&& start) {
   return std::move(start)
@@ -109,6 +123,8 @@ constexpr auto warp_gradient = backward<Op::kWarp, bool>;
 constexpr auto antialiased = forward<Op::kAntialiasedWarp, bool>;
 constexpr auto antialiased_gradient = backward<Op::kAntialiasedWarp, bool>;
 
+JAXGPU_HANDLER("jaxgpu_apply", apply,
+               of_sample(bind_stream().Ret<Buffer>()).Attr<bool>("antialias"));
 JAXGPU_HANDLER("jaxgpu_sample", sample, of_sample(bind_stream().Ret<Buffer>()));
 JAXGPU_HANDLER("jaxgpu_sample_gradient", sample_gradient, of_sample(bind_gradient()));
 JAXGPU_HANDLER("jaxgpu_warp", warp, of_warp(bind_stream().Ret<Buffer>()));

@@ -20,7 +20,7 @@ __device__ inline int border_period(Border border, int extent) {
 __device__ inline int fold_index(int index, int extent, Border border) {
   if (static_cast<uint32_t>(index) < static_cast<uint32_t>(extent)) return index;
   if (border == Border::kConstant) return kOutside;
-  if (border == Border::kEdge) return index < 0 ? 0 : extent - 1;
+  if (border == Border::kEdge || border == Border::kTrim) return index < 0 ? 0 : extent - 1;
   const int period = border_period(border, extent);
   if (index < -period || index >= period) index %= period;
   if (index < 0) index += period;
@@ -44,7 +44,7 @@ __device__ inline BorderRun border_run(int index, int extent, Border border) {
 
 // Not inlined: it is long, and next to never called.
 __device__ __noinline__ inline int equivalent_of_far(float position, int extent, Border border) {
-  const bool periodic = border != Border::kConstant && border != Border::kEdge;
+  const bool periodic = border >= Border::kReflect && border <= Border::kWrap;
   return periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFarIndex, position);
 }
 

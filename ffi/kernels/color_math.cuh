@@ -44,6 +44,22 @@ __device__ inline Color hsv_to_rgb(Color c) {
           value - chroma * __saturatef(fabsf(sector - 4) - 1)};
 }
 
+// Through HSV and back, without its saturation, and clipped to 0..1.
+__device__ __forceinline__ Color turn_hue(Color c, float turns) {
+  const float value = fmaxf(c.x, fmaxf(c.y, c.z)), chroma = value - fminf(c.x, fminf(c.y, c.z));
+  const float of_red = c.y - c.z, of_green = c.z - c.x, of_blue = c.x - c.y;
+  float rise = of_blue, start = turns + 4.0f / 6;
+  if (value == c.y) rise = of_green, start = turns + 2.0f / 6;
+  if (value == c.x) rise = of_red, start = turns;
+  float hue = fmaf(rise, __fdividef(1.0f, fmaf(chroma, 6, 1e-30f)), start);
+  hue -= floorf(hue);
+  const auto channel = [&](float drop) {
+    return __saturatef(fmaf(-chroma, __saturatef(drop), value));
+  };
+  return {channel(fmaf(fabsf(hue - 0.5f), -6, 2)), channel(fmaf(fabsf(hue - 2.0f / 6), 6, -1)),
+          channel(fmaf(fabsf(hue - 4.0f / 6), 6, -1))};
+}
+
 __device__ inline Color rgb_to_lab(Color c) {
   const auto linear = [](float v) {
     return v > 0.04045f ? __powf((v + 0.055f) * (1 / 1.055f), 2.4f) : v * (1 / 12.92f);

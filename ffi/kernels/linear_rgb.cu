@@ -87,7 +87,8 @@ bool suits_linear_rgb(const SamplingParams& p) {
   const bool plain = !p.source.sizes.data && p.source.pixels.is_plain() && p.coords.is_plain() &&
                      p.matrix.is_plain();
   return p.dimensions == 2 && p.source.format.channels == 3 && p.method == Method::kLinear &&
-         !p.antialias && (p.coords.data || p.source.format.type == PixelType::kFloat32) && plain &&
+         !p.antialias && !p.normalises &&
+         (p.coords.data || p.source.format.type == PixelType::kFloat32) && plain &&
          fits(p.source.buffer) && fits(p.target.size);
 }
 

@@ -89,9 +89,17 @@ class Mapping {
         squared = fmaf(move, move, squared);
       }
       // The margin keeps the rounding of a rotation from counting as a shrink.
-      factors[r] = squared > 1 + 0x1p-16f ? fminf(sqrtf(squared), kMaxShrink) : 1;
+      factors[r] = squared > 1 + 0x1p-16f ? fminf(squared * rsqrtf(squared), kMaxShrink) : 1;
     }
     return factors;
+  }
+
+  __device__ __forceinline__ bool may_shrink() const {
+    const Point<kDims> factors = shrink_factors({}, {});
+    bool shrinks = perspective_;
+#pragma unroll
+    for (const float factor : factors.value) shrinks |= factor > 1;
+    return shrinks;
   }
 
   // Adds to `gradient` what follows from those of one point and of its shrink factors.

@@ -16,6 +16,15 @@ enum class Method : int32_t {
   kArea = 6,
 };
 
-enum class Border : int32_t { kConstant = 0, kEdge = 1, kReflect = 2, kSymmetric = 3, kWrap = 4 };
+enum class Border : int32_t {
+  kConstant = 0,
+  kEdge = 1,
+  kReflect = 2,
+  kSymmetric = 3,
+  kWrap = 4,
+  // For `apply` only, the rule of resizing: taps stop at the edge, and a centre beyond it is
+  // `fill`.
+  kTrim = 5,
+};
 
 }  // namespace jaxgpu

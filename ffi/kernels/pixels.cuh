@@ -97,6 +97,15 @@ __device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
   return unpack<T>(words.word[index / kPerWord], index % kPerWord);
 }
 
+template <class T>
+__device__ __forceinline__ float unpack(T element) {
+  if constexpr (std::is_integral_v<T>) {
+    return __uint_as_float(element);
+  } else {
+    return static_cast<float>(element);
+  }
+}
+
 // 2^149 is no float32, so an unpacked integer is restored in two steps: weights are multiplied by
 // kWeightGain, which makes their products normal numbers, and the weighted sum by kSumGain.
 template <class T>

@@ -11,6 +11,7 @@ namespace jaxgpu {
 // Interpolates in float32, and converts to the result's type.
 template <class T, class Axis, int kChannels>
 struct Interpolator {
+  using Element = T;
   static constexpr int kTaps = Axis::kUnrolled;
   static constexpr int kBytes = kChannels * sizeof(T);
   // `fill` is in the source's scale, and results are in that over kSumGain<T>.
@@ -87,6 +88,20 @@ struct Interpolator {
     return as_result(visit_taps<Axis>(p, field, point, widths, add) ? sum : fill);
   }
 
+  template <int kCount>
+  static __device__ __forceinline__ void normalise(const SamplingParams& p, const Value* fill,
+                                                   Value (&values)[kCount]) {
+    if (!p.normalises) return;
+    const float* const mean = &(*fill)[0] + p.source.format.channels;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const float gain = __fdividef(1.0f, mean[p.source.format.channels + c]);
+      const float bias = -mean[c] * gain * (full_scale(kPixelType<T>) / kSumGain<T>);
+#pragma unroll
+      for (Value& value : values) value[c] = fmaf(value[c], gain, bias);
+    }
+  }
+
   // Writes values `stride` bytes apart, for the price of one choice of type.
   template <int kCount>
   static __device__ __forceinline__ void write(const SamplingParams& p, uint8_t* first,
@@ -113,6 +128,9 @@ struct Copier {
   using Value = Values<Unit, kUnits>;
 
   static __device__ __forceinline__ bool is_settled(const Value&) { return true; }
+  template <int kCount>
+  static __device__ __forceinline__ void normalise(const SamplingParams&, const Value*,
+                                                   Value (&)[kCount]) {}
 
   static __device__ __forceinline__ Value staged(const SamplingParams&, Shared first, int,
                                                  Point<2>) {

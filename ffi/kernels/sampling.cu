@@ -46,6 +46,7 @@ __global__ __launch_bounds__(kThreads,
   Field<kDims> field(p.source, image);
   field.data += part * Sampler::kBytes;
   const Locator<kDims> locator(p, sample);
+  const Value* const fill = fill_of<Sampler>(p, sample) + part;
   const int rows = clamp(plan.last_row + (x < plan.last_width) - top, 0, plan.strip);
   int valid_rows = rows;
   if (kDims == 2 && p.keep_size) valid_rows = x < image.width ? min(image.height - top, rows) : 0;
@@ -67,6 +68,7 @@ __global__ __launch_bounds__(kThreads,
         values[i] = Sampler::inner(field, taps);
         if (taps.inside && Sampler::is_settled(values[i])) missed ^= 1u << (y + i);
       }
+      Sampler::normalise(p, fill, values);
       Sampler::write(p, result + y * pitch, pitch, values);
     }
   }
@@ -74,11 +76,11 @@ __global__ __launch_bounds__(kThreads,
 #pragma unroll 1
   for (; missed; missed &= missed - 1) {
     const int i = __ffs(missed) - 1;
-    const Value fill = fill_of<Sampler>(p, sample)[part];
     Value value[1] = {};
     if (i < valid_rows) {
       const Point<kDims> point = locator.template column<1>(top + i, x, plan.width)[0];
-      value[0] = Sampler::anywhere(p, field, point, locator.widths(top + i, x, point), fill);
+      value[0] = Sampler::anywhere(p, field, point, locator.widths(top + i, x, point), *fill);
+      Sampler::normalise(p, fill, value);
     }
     Sampler::write(p, result + i * pitch, 0, value);
   }
@@ -138,7 +140,7 @@ cudaError_t launch_by_method(const SamplingParams& p, cudaStream_t stream) {
       return launch_by_channels<T, Taps<2>, kDims>(p, stream);
     }
     if constexpr (kDims == 2) {
-      if (!p.antialias && p.method != Method::kNearest) {
+      if (!p.antialias && p.method != Method::kNearest && p.border != Border::kTrim) {
         return launch_by_channels<T, Taps<4>, kDims>(p, stream);
       }
     }

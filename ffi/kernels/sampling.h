@@ -19,6 +19,7 @@ struct SamplingParams {
   int matrix_rows;
 
   PerSample<uint8_t> fill;  // A value a channel: of the source's type if `copy_bits`, else float.
+  bool normalises;          // Whether rows of means and of stds follow that of `fill`.
   Method method;
   Border border;
   bool antialias;  // Only with a matrix.

@@ -12,7 +12,7 @@ struct ResizeParams {
   PerSample<float> box;     // x0, y0, x1, y1.
   PerSample<uint8_t> flip;  // Swaps x0 and x1.
   PerSample<float> levels;  // Three rows of a value a channel: fill, mean and std.
-  int level_rows;           // 1 for a gradient with only a fill.
+  int level_rows;           // 1 if there is only a fill.
   Method method;            // kNearest only for a gradient.
   bool antialias;
 };

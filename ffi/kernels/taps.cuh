@@ -1,6 +1,8 @@
 // The pixels under a filter at one point. jaxgpu/_ops/point_sampling.py defines them.
 #pragma once
 
+#include <cfloat>
+
 #include "kernels/borders.cuh"
 #include "kernels/mapping.cuh"
 #include "kernels/shapes.cuh"
@@ -22,11 +24,11 @@ struct Field {
 
   // False where the result is plainly `fill`: no pixels, no finite point, or one beyond `reach`.
   __device__ __forceinline__ bool may_reach(Point<kDims> point, float reach, Border border) const {
-    if (border != Border::kConstant) reach = INFINITY;
+    if (border != Border::kConstant) reach = border == Border::kTrim ? 0 : FLT_MAX;
     bool near = true;
 #pragma unroll
     for (int a = 0; a < kDims; ++a) {
-      near &= extent[a] > 0 && point[a] > -reach && point[a] < extent[a] + reach;
+      near &= extent[a] > 0 && point[a] >= -reach && point[a] < extent[a] + reach;
     }
     return near;
   }
@@ -105,6 +107,11 @@ class WideTaps {
     whole_ = equivalent_index(whole, extent, border_);
     first_ = nearest_ ? 0 : floorf(fraction_ - shape_.support()) + 1;
     count_ = nearest_ ? 1 : floorf(fraction_ + shape_.support()) - first_ + 1;
+    // PyTorch's cubic repeats the edge instead.
+    if (border_ == Border::kTrim && p.method != Method::kCubicPytorch) {
+      const int end = min(first_ + count_, extent - whole_);
+      first_ = max(first_, -whole_), count_ = end - first_;
+    }
     any_inside =
         border_ != Border::kConstant || (whole_ + first_ + count_ > 0 && whole_ + first_ < extent);
 #pragma unroll 1

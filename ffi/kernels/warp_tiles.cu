@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "kernels/launch.cuh"
-#include "kernels/point_sampling.cuh"
+#include "kernels/widened.cuh"
 
 namespace jaxgpu {
 namespace {
@@ -57,6 +57,35 @@ __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const T
   return {y, x, height, width};
 }
 
+// The taps of a sample that shrinks cover too much to stage.
+template <class Sampler>
+__device__ __forceinline__ void filter_tile(const SamplingParams& p, const Tile& tile,
+                                            const Image& image, const Mapping<2>& mapping,
+                                            Rows result) {
+  const Field<2> field(p.source, image);
+  const auto* const fill = fill_of<Sampler>(p, tile.plane);
+#pragma unroll 1
+  for (int y = threadIdx.x / kWarpSize; y < tile.height; y += kThreads / kWarpSize) {
+#pragma unroll 1
+    for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
+      typename Sampler::Value value[1] = {};
+      if (!p.keep_size || (tile.x + x < image.width && tile.y + y < image.height)) {
+        const Point<2> centre = pixel_centre<2>(p, tile.y + y, tile.x + x), point = mapping(centre);
+        value[0] = sample_widened<typename Sampler::Element>(
+            p, field, point, mapping.shrink_factors(centre, point), *fill);
+        Sampler::normalise(p, fill, value);
+      }
+      Sampler::write(p, shared<uint8_t>(result[y] + x * p.target.format.bytes()), 0, value);
+    }
+  }
+}
+
+__device__ __forceinline__ void store_tile(const SamplingParams& p, const Tile& tile, Rows result) {
+  __syncthreads();
+  store_rows(p.target.at(tile.plane, tile.y, tile.x), p.target.pitch(), result, tile.height,
+             tile.width * p.target.format.bytes());
+}
+
 template <class Sampler>
 __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_tiles(
     const __grid_constant__ SamplingParams p, const __grid_constant__ TilePlan plan) {
@@ -66,7 +95,14 @@ __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_ti
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   const Mapping<2> mapping(p, p.matrix[tile.plane]);
-  const Value fill = *fill_of<Sampler>(p, tile.plane);
+  const Rows result = {0, plan.result_pitch};
+  if constexpr (Sampler::kTaps == 2) {
+    if (p.antialias && mapping.may_shrink()) {
+      filter_tile<Sampler>(p, tile, image, mapping, result);
+      return store_tile(p, tile, result);
+    }
+  }
+  const Value* const fill = fill_of<Sampler>(p, tile.plane);
 
   Tile valid = tile;
   if (p.keep_size) {
@@ -88,7 +124,6 @@ __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_ti
   const int top = threadIdx.x / kWarpSize * plan.strip;
   const int strip = clamp(tile.height - top, 0, plan.strip);
   const float centre_y = tile.y + top + 0.5f;
-  const Rows result = {0, plan.result_pitch};
 #pragma unroll 1
   for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
     const float centre_x = tile.x + x + 0.5f;
@@ -115,6 +150,7 @@ __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_ti
         if (hit && Sampler::is_settled(values[i])) new_hits |= 1u << i;
       }
       hits |= new_hits << y;
+      Sampler::normalise(p, fill, values);
       Sampler::write(p, first + y * result.pitch, result.pitch, values);
     }
 
@@ -125,14 +161,13 @@ __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_ti
       Value value[1] = {};
       if (y < valid_strip) {
         value[0] = Sampler::anywhere(p, Field<2>(p.source, image),
-                                     mapping({centre_x, centre_y + y}), {}, fill);
+                                     mapping({centre_x, centre_y + y}), {}, *fill);
+        Sampler::normalise(p, fill, value);
       }
       Sampler::write(p, first + y * result.pitch, 0, value);
     }
   }
-  __syncthreads();
-  store_rows(p.target.at(tile.plane, tile.y, tile.x), p.target.pitch(), result, tile.height,
-             tile.width * p.target.format.bytes());
+  store_tile(p, tile, result);
 }
 
 template <class Sampler>
@@ -171,7 +206,8 @@ cudaError_t launch_interpolation(const SamplingParams& p, cudaStream_t stream) {
 bool suits_tiles(const SamplingParams& p) {
   // A smaller result would leave most of a tile's threads idle.
   const bool fills_tiles = p.target.size.height >= 8 && p.target.size.width >= 16;
-  if (!fills_tiles || !p.matrix.data || p.dimensions != 2 || p.antialias) return false;
+  if (!fills_tiles || !p.matrix.data || p.dimensions != 2) return false;
+  if (p.method > Method::kLinear && (p.antialias || p.border == Border::kTrim)) return false;
   const int channels = p.source.format.channels, bytes = p.source.format.bytes();
   if (!p.copy_bits) return p.method != Method::kNearest && channels >= 1 && channels <= 4;
   return with_widest_unit(bytes, [&]<class Unit>(Unit) {

@@ -42,6 +42,13 @@ def as_real(name: str, value: Any) -> Any:
     return array.astype(jax.dtypes.canonicalize_dtype(dtypes.compute_dtype(array.dtype)))
 
 
+def as_boxes(name: str, value: Any) -> Any:
+    boxes = as_real(name, value)
+    if boxes.shape[-1:] != (4,):
+        raise ValueError(f"{name} must be [..., 4], (x0, y0, x1, y1); got shape {boxes.shape}")
+    return boxes
+
+
 def as_flags(name: str, value: Any) -> Any:
     array = as_array(name, value)
     if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.integer):

@@ -55,6 +55,11 @@ def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
     return narrow(values * (full_scale(result) / full_scale(source)), result)
 
 
+def resampled(values: jax.Array, source: np.dtype, result: np.dtype, nearest: bool) -> jax.Array:
+    """As `rescale`, except that the nearest pixel in its own dtype is a copy of its bits."""
+    return values if nearest and source == result else rescale(values, source, result)
+
+
 def narrow(values: Any, dtype: np.dtype) -> Any:
     """Casts JAX or NumPy values. Integers round to nearest and saturate, and NaN becomes 0."""
     if not jnp.issubdtype(dtype, jnp.integer) or values.dtype in (bool, dtype):

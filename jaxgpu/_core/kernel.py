@@ -38,6 +38,8 @@ class Kernel:
     result: Callable[..., jax.ShapeDtypeStruct]
     attributes: Attributes
     gradient: GradientHandler | None = None
+    # From one sample's image, the type of a second result that the handler works in.
+    scratch: Callable[[jax.ShapeDtypeStruct], jax.ShapeDtypeStruct] | None = None
     # False if the handler needs every operand to have the whole batch.
     broadcasts: bool = True
 

@@ -57,7 +57,10 @@ def to_handler(
             if (attributes := kernel.attributes(*operands, **op.options)) is not None:
                 whole = call.needs_whole_batch or not kernel.broadcasts
                 shapes = [call.spread(aval) if whole else aval for aval in ctx.avals_in]
-                return call.lower(kernel.target, values, shapes, ctx.avals_out, attributes)
+                rooms = [kernel.scratch(operands[0])] if kernel.scratch else []
+                scratch = [jax.core.ShapedArray((*call.batch, *s.shape), s.dtype) for s in rooms]
+                results = [*ctx.avals_out, *scratch]
+                return call.lower(kernel.target, values, shapes, results, attributes)[:1]
         case Gradient(Forward(kernel) as op) as gradient if kernel.gradient:
             attributes = kernel.gradient.attributes(*operands[:-1], **op.options)
             if attributes is not None and dtypes.has_kernels(operands[0].dtype, operands[-1].dtype):

@@ -62,7 +62,9 @@ def square(matrix: jax.Array) -> jax.Array:
 
 
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
-    return (left[..., :, :, None] * right[..., None, :, :]).sum(-2)
+    # Written out, it fuses with its neighbours, where a reduction would be a kernel of its own.
+    terms = (left[..., :, k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
+    return functools.reduce(operator.add, terms)
 
 
 def _expand(rows: Entries, sign: int) -> Any:

@@ -88,6 +88,21 @@ def like(x: Images, result: jax.Array) -> jax.Array | Padded:
     return Padded(result, jnp.broadcast_to(sizes, (*result.shape[:-3], 2)))
 
 
+def in_box(box: jax.Array, size: Sequence[int]) -> jax.Array:
+    """`[..., h, w, 1]` flags for the pixels whose centres are in `[..., 4]` boxes."""
+    x0, y0, x1, y1 = jnp.unstack(box[..., None, None, None, :], axis=-1)
+    y, x, _ = (index + 0.5 for index in jnp.indices((*size, 1), box.dtype, sparse=True))
+    return (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
+
+
+def with_sizes(images: jax.Array, sizes: Sequence[jax.Array]) -> Padded:
+    """Makes a `Padded` of images and their heights and widths, and zeroes its padding."""
+    height, width = sizes
+    frame = jnp.stack([0 * width, 0 * height, width, height], axis=-1).astype("float32")
+    data = jnp.where(in_box(frame, images.shape[-3:-1]), images, jnp.zeros((), images.dtype))
+    return Padded(data, jnp.broadcast_to(jnp.stack(sizes, axis=-1), (*data.shape[:-3], 2)))
+
+
 class Sample:
     """One image or volume, as a definition gets it: a buffer, and its sizes if it has any."""
 

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 
 # Named as in `jnp.pad`. Exported modules store a border's place in this list.
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")
+# The next in that list, and not public: taps stop at the edge, and a centre beyond it is `fill`.
+TRIM = "trim"
 
 
 def _period(extent: jax.Array, border: str) -> jax.Array:
@@ -16,7 +18,7 @@ def _period(extent: jax.Array, border: str) -> jax.Array:
 
 def equivalent_index(position: jax.Array, extent: Any, border: str) -> jax.Array:
     """An int32 that folds as the finite whole number `position` does, as do its near neighbours."""
-    if border in ("constant", "edge"):
+    if border in ("constant", "edge", TRIM):
         return jnp.clip(position, -(2**30), 2**30).astype(jnp.int32)
     period = _period(jnp.asarray(extent, jnp.int32), border)
     return jax.lax.rem(position, period.astype(position.dtype)).astype(jnp.int32)
@@ -26,7 +28,7 @@ def fold_index(index: jax.Array, extent: Any, border: str) -> tuple[jax.Array, j
     """The pixel that `index` reads, and whether it reads that rather than `fill`."""
     extent = jnp.asarray(extent, jnp.int32)
     inside = (index >= 0) & (index < extent) if border == "constant" else jnp.ones_like(index, bool)
-    if border not in ("constant", "edge"):
+    if border not in ("constant", "edge", TRIM):
         period = _period(extent, border)
         index = index % period
         index = jnp.where(index < extent, index, period - index - int(border == "symmetric"))

@@ -72,6 +72,9 @@ def _wide_axis(
     fraction = position - 0.5 - whole
     base = borders.equivalent_index(whole, extent, border)
     first, last = filters.taps_around(fraction, filters.RADII[method] * width)
+    # PyTorch's cubic repeats the edge instead.
+    if border == borders.TRIM and method != "cubic-pytorch":
+        first, last = jnp.maximum(first, -base), jnp.minimum(last, extent - 1 - base)
 
     def tap(n: Any) -> _Tap:
         offset = jnp.minimum(first + n, last)
@@ -97,9 +100,16 @@ def sample_points(
     if 0 in image.pixels.shape:
         return fill
     has_source = _all([*map(jnp.isfinite, positions), *(jnp.asarray(n) > 0 for n in image.extents)])
+    if border == borders.TRIM:
+        pairs = zip(positions, image.extents, strict=True)
+        has_source &= _all([(at >= 0) & (at < jnp.asarray(n, at.dtype)) for at, n in pairs])
     positions = [jnp.where(has_source, position, 0) for position in positions]
-    if widths is None and len(positions) == 3 and method.startswith("cubic"):
-        # Written out, 64 taps would take long to compile.
+    if (
+        widths is None
+        and method.startswith("cubic")
+        and (len(positions) == 3 or border == borders.TRIM)
+    ):
+        # The loop renormalises, and written out, 64 taps would take long to compile.
         widths = [jnp.ones_like(position) for position in positions]
     axes = [
         _narrow_axis(positions[i], extent, method, border)
@@ -132,11 +142,6 @@ def sample_points(
     return jnp.where(has_source, values, fill)
 
 
-def in_result_type(values: jax.Array, source: np.dtype, result: np.dtype, method: str) -> jax.Array:
-    copies_bits = method == "nearest" and source == result
-    return values if copies_bits else dtypes.rescale(values, source, result)
-
-
 def attributes(
     x: jax.ShapeDtypeStruct, points: Any, *_: Any, method: str, border: str, dtype: np.dtype
 ) -> dict[str, Any] | None:
@@ -145,7 +150,7 @@ def attributes(
         return None
     return {
         "method": np.int32(METHODS.index(method)),
-        "border": np.int32(borders.BORDERS.index(border)),
+        "border": np.int32((*borders.BORDERS, borders.TRIM).index(border)),
     }
 
 

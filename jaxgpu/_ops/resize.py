@@ -13,8 +13,8 @@ from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
-from jaxgpu._ops import borders, separable
+from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._ops import borders, levels, separable
 from jaxgpu._ops.filters import METHODS, Span, box_filter, canonical_method
 
 FITS = ("stretch", "pad", "crop")
@@ -87,9 +87,7 @@ def crop_resize(
 
     The other arguments are those of `resize`.
     """
-    x, box = sources.as_images(x), arguments.as_real("box", box)
-    if box.shape[-1:] != (4,):
-        raise ValueError(f"box must be [..., 4], (x0, y0, x1, y1); got shape {box.shape}")
+    x, box = sources.as_images(x), arguments.as_boxes("box", box)
     flags = None if flip is False else arguments.as_flags("flip", flip)
     return _crop_resize(x, box, flags, *_check(x, size, method, antialias, fill, mean, std, dtype))
 
@@ -104,58 +102,33 @@ def _check(
     std: ArrayLike | None,
     dtype: DTypeLike | None,
 ) -> tuple[Any, _Options]:
-    """Returns `fill`, with the mean and std unless bits are copied, and the static options."""
+    """Returns the rows of `fill`, `mean` and `std`, and the static options."""
     arguments.check_choice("method", method, METHODS)
     antialias = arguments.as_static_bool("antialias", antialias)
-    method = canonical_method(method, antialias)
-    own_dtype, normalised = sources.dtype_of(x), mean is not None or std is not None
-    if normalised and dtype is None:
-        dtype = dtypes.compute_dtype(own_dtype)
-    copies_bits = method == "nearest" and not normalised and (dtype is None or dtype == own_dtype)
-    fill, result_dtype = arguments.fill_and_dtype(fill, own_dtype, dtype, copies_bits)
-    if normalised and not dtypes.is_float(result_dtype):
-        raise TypeError(f"dtype must be a float type with mean or std; got {result_dtype}")
-    levels: tuple[Any, ...] = (fill,)
-    if not copies_bits:
-        levels += (
-            arguments.as_real("mean", 0 if mean is None else mean),
-            arguments.as_real("std", 1 if std is None else std),
-        )
-    options = _Options(arguments.as_sampled_size(size), method, antialias, result_dtype)
-    return _stack_levels(levels, sources.channels_of(x)), options
+    rows, result_dtype = levels.check(x, method == "nearest", fill, mean, std, dtype)
+    sides = arguments.as_sampled_size(size)
+    return rows, _Options(sides, canonical_method(method, antialias), antialias, result_dtype)
 
 
-@matrices.broadcasting
-def _stack_levels(levels: tuple[Any, ...], channels: int) -> Any:
-    """Makes them rows of one operand. Host values become one constant, which costs no kernel."""
-    rows = [
-        arguments.per_channel(name, level.astype(levels[0].dtype), channels)
-        for name, level in zip(("fill", "mean", "std"), levels, strict=False)
-    ]
-    batch_shape(rows)
-    xp: Any = jnp if any(isinstance(row.array, jax.Array) for row in rows) else np
-    # Unlike `stack`, `where` takes operands that are sharded in different ways.
-    stacked = rows[0].array[..., None, :]
-    for place, row in enumerate(rows[1:], start=1):
-        stacked = xp.where(np.arange(len(rows))[:, None] == place, row.array[..., None, :], stacked)
-    return stacked
-
-
-@functools.partial(jax.jit, static_argnums=(1, 3), inline=True)
-def _resize(x: sources.Images, fit: str, levels: jax.Array, options: _Options) -> Any:
-    dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
-    height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
+def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: str) -> jax.Array:
+    """The box of an image that a result of `size` shows."""
     extra_y = extra_x = jnp.zeros_like(height)
     if fit != "stretch":
         # How much taller or wider the box must be, to have the result's aspect ratio.
-        rows, columns = (jnp.maximum(jnp.asarray(side), 1).astype(dtype) for side in options.size)
+        rows, columns = (jnp.maximum(jnp.asarray(side), 1).astype(height.dtype) for side in size)
         limit = jnp.maximum if fit == "pad" else jnp.minimum
         excess = width * rows - height * columns
         extra_y, extra_x = (
             matrices.divide(limit(e, 0), n) / 2 for e, n in ((excess, columns), (-excess, rows))
         )
-    box = jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
-    return _crop_resize(x, box, None, levels, options)
+    return jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 3), inline=True)
+def _resize(x: sources.Images, fit: str, rows: jax.Array, options: _Options) -> Any:
+    dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
+    height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
+    return _crop_resize(x, fitted_box(height, width, options.size, fit), None, rows, options)
 
 
 @functools.partial(jax.jit, static_argnums=4, inline=True)
@@ -163,14 +136,14 @@ def _crop_resize(
     x: sources.Images,
     box: jax.Array,
     flip: jax.Array | None,
-    levels: jax.Array,
+    rows: jax.Array,
     options: _Options,
 ) -> Any:
     box = box.astype(dtypes.compute_dtype(sources.dtype_of(x), options.dtype))
     parameters = [
         Operand("box", box, 1),
         Operand("flip", jnp.zeros((), bool) if flip is None else flip, 0),
-        Operand("fill, mean and std", levels, 2),
+        Operand("fill, mean and std", rows, 2),
     ]
     return sources.sample_from(x, _bind, parameters, **options._asdict())
 
@@ -194,7 +167,7 @@ def _definition(
     x: jax.Array,
     box: jax.Array,
     flip: jax.Array,
-    levels: jax.Array,
+    rows: jax.Array,
     sizes: jax.Array | None = None,
     *,
     size: tuple[int, int],
@@ -205,18 +178,14 @@ def _definition(
     image = sources.Sample(x, sizes)
     spans = [Span.between(box[1::2]), Span.between(jnp.where(flip, box[2::-2], box[0::2]))]
     if method == "nearest":
-        values = _nearest(image, spans, size, levels[0])
+        values = _nearest(image, spans, size, rows[0])
     else:
         down, across = (
             box_filter(span, count, extent, method, antialias)
             for span, count, extent in zip(spans, size, image.extents, strict=True)
         )
-        values = separable.filter_image(image, down, across, levels[0])
-    if len(levels) == 1:
-        return values
-    gain = dtypes.full_scale(dtype) / dtypes.full_scale(x.dtype)
-    _, mean, std = levels[:, None, None]
-    return dtypes.narrow((values * gain - mean) / std, dtype)
+        values = separable.filter_image(image, down, across, rows[0])
+    return levels.finish(values, rows, x.dtype, dtype, method == "nearest")
 
 
 def _gradient_attributes(

@@ -87,7 +87,7 @@ def _definition(
     values = point_sampling.sample_points(
         sources.Sample(x, sizes), positions, fill, method=method, border=border
     )
-    return point_sampling.in_result_type(values, x.dtype, dtype, method)
+    return dtypes.resampled(values, x.dtype, dtype, method == "nearest")
 
 
 def _result(x: Any, coords: Any, *_: Any, dtype: np.dtype, **__: Any) -> jax.ShapeDtypeStruct:

@@ -1,26 +1,23 @@
 """Affine and perspective warps."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgpu import transforms
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
-from jaxgpu._ops import filters, point_sampling
+from jaxgpu._ops import filters, mapping, point_sampling
 from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS
-
-_MAX_SHRINK = 16
 
 
 def warp(
@@ -115,35 +112,6 @@ def _warp(
     )
 
 
-def _source_points(matrix: jax.Array, size: Sequence[int]) -> tuple[list[jax.Array], Any]:
-    """The x, y[, z] that each pixel's centre maps to, NaN where there is none, and their w."""
-    axes = range(len(size))[::-1]
-    x, *others = (jax.lax.broadcasted_iota(matrix.dtype, size, axis) + 0.5 for axis in axes)
-    mapped = [sum(map(jnp.multiply, row[1:-1], others), row[0] * x + row[-1]) for row in matrix]
-    if len(mapped) == len(size):
-        return mapped, 1
-    *mapped, w = mapped
-    # What is not finite is kept out of the quotients, and so out of their derivatives.
-    defined = jnp.isfinite(w) & jnp.isfinite(jnp.stack([each / w for each in mapped])).all(0)
-    w = jnp.where(defined, w, 1)
-    return [jnp.where(defined, jnp.where(defined, each, 0) / w, jnp.nan) for each in mapped], w
-
-
-def _shrink_factors(matrix: jax.Array, points: Sequence[jax.Array], w: Any) -> list[jax.Array]:
-    """How far each source coordinate moves from a pixel to the next, at least 1."""
-    matrix = matrices.square(jnp.where(jnp.isfinite(matrix), matrix, 0))
-    factors = []
-    for row, point in zip(matrix[:-1], points, strict=True):
-        point = jnp.where(jnp.isfinite(point), point, 0)
-        steps = ((own - point * of_w) / w for own, of_w in zip(row[:-1], matrix[-1], strict=False))
-        squared = sum(jnp.clip(step, -_MAX_SHRINK, _MAX_SHRINK) ** 2 for step in steps)
-        # The margin keeps the rounding of a rotation from counting as a shrink.
-        widened = (squared > 1 + 2**-16) & (squared < _MAX_SHRINK**2)
-        limit = jnp.where(squared < 2, 1, _MAX_SHRINK**2).astype(point.dtype)
-        factors.append(jnp.sqrt(jnp.where(widened, squared, limit)))
-    return factors
-
-
 def _definition(
     antialias: bool,
     x: jax.Array,
@@ -156,12 +124,10 @@ def _definition(
     border: str,
     dtype: np.dtype,
 ) -> jax.Array:
-    points, w = _source_points(matrix, size or x.shape[:-1])
-    widths = _shrink_factors(matrix, points, w)[::-1] if antialias else None
-    values = point_sampling.sample_points(
-        sources.Sample(x, sizes), points[::-1], fill, widths, method=method, border=border
+    values = mapping.sample_by_matrix(
+        sources.Sample(x, sizes), matrix, size or x.shape[:-1], fill, antialias, method, border
     )
-    values = point_sampling.in_result_type(values, x.dtype, dtype, method)
+    values = dtypes.resampled(values, x.dtype, dtype, method == "nearest")
     return values if size else sources.zero_padding(values, sizes)
 
 

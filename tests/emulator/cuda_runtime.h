@@ -35,7 +35,7 @@ struct alignas(16) float4 {
 struct dim3 {
   uint32_t x, y, z;
 };
-extern thread_local dim3 threadIdx, blockIdx, blockDim;
+extern thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
@@ -46,7 +46,15 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void __syncthreads();
-float __shfl_down_sync(uint32_t mask, float value, int delta);
+// The value of another lane of the warp. It yields as a barrier does, so the warps of a block must
+// all shuffle equally often.
+float shuffle(float value, uint32_t lane);
+inline float __shfl_down_sync(uint32_t, float value, int delta) {
+  return shuffle(value, threadIdx.x % 32 + delta);
+}
+inline float __shfl_xor_sync(uint32_t, float value, int mask) {
+  return shuffle(value, threadIdx.x % 32 ^ mask);
+}
 
 template <class... Params>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
@@ -86,6 +94,8 @@ inline int __clz(uint32_t x) { return std::countl_zero(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline float __uint_as_float(uint32_t x) { return std::bit_cast<float>(x); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __saturatef(float x) { return x > 0 ? fminf(x, 1) : 0; }
 #define __powf powf

@@ -13,7 +13,7 @@
 #include "cuda_runtime.h"
 #include "handlers/registry.h"
 
-thread_local dim3 threadIdx, blockIdx, blockDim;
+thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace jaxgpu {
 thread_local uint4 dynamic_shared[];
 }
@@ -71,11 +71,10 @@ void run_block() {
 
 void __syncthreads() { swapcontext(&fibres[threadIdx.x].context, &scheduler); }
 
-// It yields as a barrier does, so the warps of a block must all shuffle equally often.
-float __shfl_down_sync(uint32_t, float value, int delta) {
+float shuffle(float value, uint32_t lane) {
   fibres[threadIdx.x].offered = value;
   __syncthreads();
-  const float taken = threadIdx.x % 32 + delta < 32 ? fibres[threadIdx.x + delta].offered : value;
+  const float taken = lane < 32 ? fibres[threadIdx.x / 32 * 32 + lane].offered : value;
   __syncthreads();
   return taken;
 }
@@ -93,7 +92,7 @@ cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void(
   std::fenv_t callers;
   std::fegetenv(&callers);
   std::fesetenv(FE_DFL_ENV);
-  blockDim = config.blockDim;
+  blockDim = config.blockDim, gridDim = config.gridDim;
   for (blockIdx.x = 0; blockIdx.x < config.gridDim.x; ++blockIdx.x) {
     std::fill(shared, shared_end, 0xff);
     run_block();

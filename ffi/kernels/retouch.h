@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/sampling.h"
+
+namespace jaxgpu {
+
+// Exported modules store these numbers. Any other is the identity.
+enum class Retouch : int32_t {
+  kAffine = 1,
+  kBrightness = 2,
+  kSaturation = 3,
+  kContrast = 4,
+  kSharpness = 5,
+  kPosterize = 6,
+  kSolarize = 7,
+  kAutocontrast = 8,
+  kEqualize = 9,
+  kInvert = 10,
+};
+
+constexpr int kLevels = 256;
+
+struct RetouchParams {
+  // Bytes of one or three channels, which keep their size. The rest is for Retouch::kAffine.
+  SamplingParams warp;
+  PerSample<int32_t> choice;
+  PerSample<float> amount;
+  uint32_t* tables;  // Scratch: kLevels for each channel of each sample.
+};
+
+cudaError_t launch_retouch(const RetouchParams& params, cudaStream_t stream);
+
+}  // namespace jaxgpu

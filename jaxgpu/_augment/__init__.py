@@ -1,0 +1,1 @@
+"""Augmentation: draws as small pytrees, and what applies them."""

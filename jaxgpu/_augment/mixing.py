@@ -1,0 +1,103 @@
+"""Mixup and CutMix, in plain JAX."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxgpu._augment.draws import happens, uniforms, whole_number
+from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.matrices import broadcasting
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mix:
+    """How each sample is mixed with the one before it along the first axis. It is a pytree.
+
+    Attributes:
+        weight: Each sample's own share of its result, and of its label.
+        box: `[..., 4]`, where CutMix shows the other sample. None for mixup.
+    """
+
+    weight: jax.Array
+    box: jax.Array | None = None
+
+    @broadcasting
+    def images(self, images: ArrayLike) -> jax.Array:
+        """Mixes `[B, ..., H, W, C]` images, and keeps their dtype."""
+        x = self._checked("images", images, 3)
+        if self.box is not None:
+            return jnp.where(sources.in_box(self.box, x.shape[-3:-1]), _previous(x), x)
+        return dtypes.narrow(_blend(x, self.weight[..., None, None, None]), x.dtype)
+
+    @broadcasting
+    def labels(self, labels: ArrayLike) -> jax.Array:
+        """Mixes `[B, ..., classes]` one-hot or soft labels into floats."""
+        return _blend(self._checked("labels", labels, 1), self.weight[..., None])
+
+    def _checked(self, name: str, value: ArrayLike, rank: int) -> jax.Array:
+        array = jnp.asarray(arguments.as_array(name, value))
+        if array.ndim != self.weight.ndim + rank or len(array) != len(self.weight):
+            raise ValueError(
+                f"{name} must have the leading axes {self.weight.shape} and {rank} more; got shape "
+                f"{array.shape}"
+            )
+        return array
+
+
+def _previous(x: jax.Array) -> jax.Array:
+    """One sample crosses from each device to the next. Explicit meshes cannot say so in types."""
+
+    def roll(x: jax.Array) -> jax.Array:
+        return jnp.roll(x, 1, axis=0)
+
+    sharding = jax.typeof(x).sharding
+    return (
+        roll(x)
+        if sharding.spec[0] is None
+        else jax.sharding.auto_axes(roll, out_sharding=sharding)(x)
+    )
+
+
+def _blend(x: jax.Array, weight: jax.Array) -> jax.Array:
+    own, other = (each.astype(dtypes.compute_dtype(x.dtype)) for each in (x, _previous(x)))
+    return weight * own + (1 - weight) * other
+
+
+def _draw(key: jax.Array, shape: Any, alpha: float, p: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    if not alpha > 0:
+        raise ValueError(f"alpha must be above 0; got {alpha}")
+    of_weights, of_others = jax.random.split(key)
+    chance, *centre = uniforms(of_others, shape, 3)
+    if chance.ndim == 0:
+        raise ValueError("shape must have a batch axis to mix along; got ()")
+    weight = jax.random.beta(of_weights, alpha, alpha, chance.shape, "float32")
+    return jnp.where(happens(chance, p), weight, 1), jnp.stack(centre, -1)
+
+
+@broadcasting
+def mixup(key: jax.Array, shape: tuple[int, ...], *, alpha: float = 1, p: ArrayLike = 1) -> Mix:
+    """Blends each sample, with probability `p`, by a weight from Beta(`alpha`, `alpha`)."""
+    return Mix(_draw(key, shape, alpha, p)[0])
+
+
+@broadcasting
+def cutmix(
+    key: jax.Array,
+    shape: tuple[int, ...],
+    size: tuple[int, int],
+    *,
+    alpha: float = 1,
+    p: ArrayLike = 1,
+) -> Mix:
+    """Pastes a box into each image of `size`, with probability `p`, as torchvision does."""
+    weight, uniform = _draw(key, shape, alpha, p)
+    extents = jnp.asarray(arguments.as_size("size", size)[::-1], "float32")
+    centre = whole_number(uniform, jnp.maximum(extents - 1, 0))
+    half = jnp.floor(0.5 * jnp.sqrt(1 - weight)[..., None] * extents)
+    start, end = jnp.maximum(centre - half, 0), jnp.minimum(centre + half, extents)
+    pasted = (end - start).prod(-1) / jnp.maximum(extents.prod(), 1)
+    return Mix(1 - pasted, jnp.concatenate([start, end], -1))

@@ -1,0 +1,146 @@
+"""RandAugment and TrivialAugment, with torchvision's operations and magnitudes."""
+
+import dataclasses
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxgpu import transforms
+from jaxgpu._augment.draws import happens, uniforms, whole_number
+from jaxgpu._augment.geometry import Geometry, Motion
+from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.matrices import broadcasting
+from jaxgpu._core.padded import Padded
+from jaxgpu._ops import retouch
+
+_MOVES = ("shear_x", "shear_y", "translate_x", "translate_y", "rotate")
+_FACTORS = ("brightness", "saturation", "contrast", "sharpness")
+_NAMES = ("identity", *_MOVES, *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
+_CHOICES = [retouch.OPERATIONS.index("affine" if name in _MOVES else name) for name in _NAMES]
+_BINS = 31
+
+
+def _is(ops: jax.Array, *names: str) -> jax.Array:
+    """The names are adjacent in `_NAMES`."""
+    return (ops >= _NAMES.index(names[0])) & (ops <= _NAMES.index(names[-1]))
+
+
+def _look_up(table: Any, ops: jax.Array) -> jax.Array:
+    """Unlike indexing, it takes any sharding, and gives 0 beyond the table."""
+    return jnp.where(ops[..., None] == np.arange(len(table)), np.asarray(table), 0).sum(-1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
+    """A few operations for each sample, to take in turn. It is a pytree.
+
+    Attributes:
+        ops: `[..., N]`, places in `Policy.NAMES`.
+        magnitudes: `[..., N]`: a slope, a move, degrees, a factor less 1, bits, or a threshold out
+            of 255.
+        relative: Whether moves are shares of the image's sides, or pixels.
+    """
+
+    NAMES = _NAMES
+
+    ops: jax.Array
+    magnitudes: jax.Array
+    relative: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def _steps(self) -> Any:
+        return zip(
+            *(jnp.unstack(each, axis=-1) for each in (self.ops, self.magnitudes)), strict=True
+        )
+
+    def _backward(self, op: jax.Array, magnitude: jax.Array, extents: jax.Array) -> jax.Array:
+        along_x, along_y, *move, degrees = (
+            jnp.where(_is(op, name), magnitude, 0) for name in _MOVES
+        )
+        offset = jnp.trunc(jnp.stack(move, -1) * (extents if self.relative else 1))
+        rows: Any = [[1, along_x, -offset[..., 0]], [along_y, 1, -offset[..., 1]], [0, 0, 1]]
+        turn = transforms.rotation(degrees=-degrees, center=extents / 2)
+        return matrices.product(matrices.assemble(rows), turn)
+
+    @broadcasting
+    def apply(
+        self, images: ArrayLike | Padded, *, method: str = "nearest", fill: ArrayLike = 0
+    ) -> Any:
+        """Returns the images, of the same size and dtype, as Pillow would make them.
+
+        Args:
+            images: `[..., H, W, C]` or a `Padded`. For uint8 of 1 or 3 channels on a GPU, a sample
+                costs only its own operations.
+            method: `nearest` or `linear`, for the operations that move pixels.
+            fill: For what they uncover: a scalar or `[..., C]`, in the input's scale.
+        """
+        arguments.check_choice("method", method, ("nearest", "linear"))
+        x, color = sources.as_images(images), arguments.as_real("fill", fill)
+        extents = jnp.stack([jnp.asarray(n, "float32") for n in sources.sizes_of(x)[::-1]], -1)
+        top = dtypes.full_scale(sources.dtype_of(x))
+        for op, magnitude in self._steps():
+            amount = jnp.where(_is(op, "solarize"), magnitude * (top / 255), magnitude)
+            x = retouch.retouch(
+                x,
+                _look_up(_CHOICES, op),
+                amount + _is(op, *_FACTORS),
+                self._backward(op, magnitude, extents)[..., :2, :],
+                color,
+                "the policy",
+                retouch.OPERATIONS[:-1],
+                method,
+            )
+        return x
+
+    @broadcasting
+    def after(self, geometry: Geometry) -> Geometry:
+        """`geometry` and then the policy's moves, for the masks, points and boxes to follow."""
+        for op, magnitude in self._steps():
+            geometry = geometry._then(self._backward(op, magnitude, geometry.extents), Motion.ANY)
+        return geometry
+
+
+def _draw(
+    key: jax.Array, shape: Any, count: int, level: Any, most: Any, p: Any
+) -> tuple[jax.Array, jax.Array]:
+    """`most` has the largest shear, move, turn, change of a factor and loss of bits."""
+    *draws, chance = uniforms(key, shape, 3 * count + 1)
+    pick, sign, uniform = (jnp.stack(draws[i::3], -1) for i in range(3))
+    ops = whole_number(pick, len(_NAMES) - 1).astype("int32") * happens(chance, p)[..., None]
+    level = whole_number(uniform, _BINS - 1) if level is None else level
+    slope, move, degrees, factor, bits = most
+    largest = np.array([0, slope, slope, move, move, degrees, *[factor] * len(_FACTORS)], "float32")
+    signed = _look_up(largest, ops) * level / (_BINS - 1) * jnp.where(sign < 0.5, -1, 1)
+    kept = 8 - jnp.round(level / ((_BINS - 1) / bits))
+    threshold = (_BINS - 1 - level) * (255 / (_BINS - 1))
+    magnitudes = jnp.where(_is(ops, "solarize"), threshold, signed)
+    return ops, jnp.where(_is(ops, "posterize"), kept, magnitudes)
+
+
+@broadcasting
+def rand_augment(
+    key: jax.Array,
+    shape: tuple[int, ...],
+    *,
+    num_ops: int = 2,
+    magnitude: ArrayLike = 9,
+    p: ArrayLike = 1,
+) -> Policy:
+    """Draws `num_ops` of 14 operations for each sample, at a `magnitude` from 0 to 30."""
+    level = arguments.as_real("magnitude", magnitude)
+    if operator.index(num_ops) < 1:
+        raise ValueError(f"num_ops must be at least 1; got {num_ops}")
+    if not isinstance(level, jax.Array) and not np.all((level >= 0) & (level < _BINS)):
+        raise ValueError(f"magnitude must be from 0 to {_BINS - 1}; got {magnitude}")
+    most = 0.3, 150 / 331, 30, 0.9, 4
+    return Policy(*_draw(key, shape, num_ops, level[..., None], most, p), relative=True)
+
+
+@broadcasting
+def trivial_augment(key: jax.Array, shape: tuple[int, ...], *, p: ArrayLike = 1) -> Policy:
+    """Draws one of 14 operations for each sample, at a random magnitude from the wide ranges."""
+    return Policy(*_draw(key, shape, 1, None, (0.99, 32, 135, 0.99, 6), p))

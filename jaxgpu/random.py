@@ -1,0 +1,30 @@
+"""Samplers for augmentation. Each takes a key first, and returns a small pytree.
+
+Every sample gets its own draw, which does not depend on the number of devices. Bounds are plain
+numbers, and a probability `p` may be traced.
+"""
+
+from jaxgpu._augment.mixing import Mix, cutmix, mixup
+from jaxgpu._augment.policies import Policy, rand_augment, trivial_augment
+from jaxgpu._augment.random_color import blur, color_jitter, erasing, grayscale, solarize
+from jaxgpu._augment.random_geometry import affine, crop, flip, perspective, resized_crop, shift
+
+__all__ = [
+    "Mix",
+    "Policy",
+    "affine",
+    "blur",
+    "color_jitter",
+    "crop",
+    "cutmix",
+    "erasing",
+    "flip",
+    "grayscale",
+    "mixup",
+    "perspective",
+    "rand_augment",
+    "resized_crop",
+    "shift",
+    "solarize",
+    "trivial_augment",
+]

@@ -1,0 +1,152 @@
+"""Well-known augmentations as one call each. To change one, copy its few lines.
+
+They take an array, a `Padded` or a `Packed`. Results are bfloat16, normalised by ImageNet's mean
+and std, unless a recipe says otherwise.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxgpu import random
+from jaxgpu._augment.apply import Color, apply
+from jaxgpu._augment.geometry import Geometry
+from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.matrices import broadcasting
+from jaxgpu._ops.blur import gaussian_blur
+from jaxgpu._ops.jitter import adjust_color
+from jaxgpu._ops.retouch import solarize
+
+__all__ = [
+    "IMAGENET_MEAN",
+    "IMAGENET_STD",
+    "byol",
+    "cameras",
+    "detection",
+    "imagenet_eval",
+    "imagenet_train",
+    "padded_shift",
+    "simclr",
+]
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_NORMALISED: dict[str, Any] = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+_SIZE = (224, 224)
+# Three times the largest sigma.
+_BLUR_RADIUS = 6
+
+
+def _crop_and_flip(key: jax.Array, images: Any, size: tuple[int, int]) -> Geometry:
+    of_crop, of_flip = jax.random.split(key)
+    return random.flip(of_flip, random.resized_crop(of_crop, Geometry.of(images), size))
+
+
+def imagenet_train(
+    key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
+) -> jax.Array:
+    """A crop of 8% to 100% of the area, mirrored half of the time."""
+    return apply(images, _crop_and_flip(key, images, size), dtype=dtype, **_NORMALISED)
+
+
+def imagenet_eval(
+    images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
+) -> jax.Array:
+    """The central 224 of a shorter side of 256, or the same share at another size."""
+    geometry = Geometry.of(images).resize(size, fit="crop", zoom=256 / 224)
+    return apply(images, geometry, dtype=dtype, **_NORMALISED)
+
+
+def _jitter_and_gray(key: jax.Array, shape: tuple[int, ...], **strengths: Any) -> Color:
+    of_jitter, of_gray = jax.random.split(key)
+    return random.grayscale(
+        of_gray, random.color_jitter(of_jitter, shape, p=0.8, **strengths), p=0.2
+    )
+
+
+def simclr(
+    key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
+) -> jax.Array:
+    """One view: the ImageNet crop, strong jitter at 0.8, grey at 0.2 and blur at 0.5."""
+    keys = jax.random.split(key, 3)
+    geometry = _crop_and_flip(keys[0], images, size)
+    strengths = {"brightness": 0.8, "contrast": 0.8, "saturation": 0.8, "hue": 0.2}
+    color = _jitter_and_gray(keys[1], geometry.shape, **strengths)
+    # Normalising and blurring commute.
+    view = apply(images, geometry, color=color, dtype=dtype, **_NORMALISED)
+    return gaussian_blur(view, random.blur(keys[2], geometry.shape, p=0.5), radius=_BLUR_RADIUS)
+
+
+def byol(
+    key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
+) -> tuple[jax.Array, jax.Array]:
+    """Two views with milder jitter. One is always blurred, and one at 0.1 and solarized at 0.2."""
+
+    def view(key: jax.Array, blurred: float, solarized: float) -> jax.Array:
+        keys = jax.random.split(key, 4)
+        geometry = _crop_and_flip(keys[0], images, size)
+        shape, strengths = geometry.shape, {"brightness": 0.4, "contrast": 0.4, "saturation": 0.2}
+        color = _jitter_and_gray(keys[1], shape, hue=0.1, **strengths)
+        x = apply(images, geometry, color=color, method="cubic", dtype=jnp.uint8)
+        x = gaussian_blur(x, random.blur(keys[2], shape, p=blurred), radius=_BLUR_RADIUS)
+        x = solarize(x, random.solarize(keys[3], shape, 128, p=solarized))
+        return adjust_color(x, dtype=dtype, **_NORMALISED)
+
+    first, second = jax.random.split(key)
+    return view(first, 1, 0), view(second, 0.1, 0.2)
+
+
+@broadcasting
+def detection(
+    key: jax.Array,
+    images: Any,
+    boxes: ArrayLike,
+    masks: Any = None,
+    size: tuple[int, int] = (640, 640),
+    *,
+    mask_fill: ArrayLike = 0,
+    dtype: DTypeLike = jnp.bfloat16,
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array | None]:
+    """A letterbox enlarged by 0.5 to 2, a window of it, and a flip at 0.5.
+
+    Returns:
+        The images, the boxes, flags for those that are at least a tenth in view, and the masks.
+    """
+    keys = jax.random.split(key, 3)
+    geometry = Geometry.of(images).resize(size, fit="pad")
+    sides = np.array(size[::-1], "float32")
+    window = sides / jax.random.uniform(keys[0], (*geometry.shape, 1), minval=0.5, maxval=2)
+    corner = (sides - window) * jax.random.uniform(keys[1], (*geometry.shape, 2))
+    geometry = random.flip(
+        keys[2], geometry.crop(jnp.concatenate([corner, corner + window], -1), size)
+    )
+    return (
+        apply(images, geometry, dtype=dtype, **_NORMALISED),
+        *geometry.boxes(boxes, min_visible=0.1),
+        None if masks is None else geometry.mask(masks, fill=mask_fill),
+    )
+
+
+def cameras(
+    key: jax.Array, frames: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
+) -> jax.Array:
+    """For `[B, cameras, H, W, 3]`: a 95% crop, up to 5 degrees and jitter.
+
+    The cameras share one draw. Results are from -1 to 1.
+    """
+    keys = jax.random.split(key, 3)
+    shape = (*Geometry.of(frames).shape[:-1], 1)
+    window = round(0.95 * size[0]), round(0.95 * size[1])
+    geometry = random.crop(keys[0], Geometry.of(frames, shape=shape).resize(size), window)
+    geometry = random.affine(keys[1], geometry.resize(size), degrees=5)
+    color = random.color_jitter(
+        keys[2], shape, brightness=0.3, contrast=0.4, saturation=0.5, hue=0.05
+    )
+    return apply(frames, geometry, color=color, mean=0.5, std=0.5, dtype=dtype)
+
+
+def padded_shift(key: jax.Array, observations: Any, pad: int = 4) -> Any:
+    """Repeats the edges by `pad` pixels and crops back to size. It keeps the dtype and the bits."""
+    return apply(observations, random.shift(key, Geometry.of(observations), pad), border="edge")

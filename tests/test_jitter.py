@@ -1,0 +1,107 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu as jg
+from helpers import DTYPES, assert_matches, assert_same_bits, dirty_padded, noise, photo, unit
+from jaxgpu._ops.jitter import STEPS
+from oracles import jitter
+
+ORDERS = np.array(list(itertools.permutations(range(4))))
+AMOUNTS = (1.3, 0.7, 1.6, -0.23)
+
+
+def adjusted(x, amounts, **options):
+    return jg.adjust_color(x, **dict(zip(STEPS, np.transpose(amounts), strict=True)), **options)
+
+
+def test_every_order_matches_the_formulas(rng):
+    x = photo("float32")[:60, :70]
+    amounts = rng.uniform([0.2, 0.2, 0.2, -0.5], [1.8, 1.8, 1.8, 0.5], (24, 4))
+    expected = [jitter(unit(x), *each) for each in zip(amounts, ORDERS, strict=True)]
+    assert_matches(adjusted(x, amounts, order=ORDERS), np.stack(expected), 1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_matches_torchvision(rng, channels):
+    vision = pytest.importorskip("torchvision.transforms.functional")
+    x = noise(rng, (31, 40, channels))
+    for order in ORDERS[::5]:
+        expected = vision.to_tensor(x)
+        for step in order:
+            expected = getattr(vision, f"adjust_{STEPS[step]}")(expected, AMOUNTS[step])
+        assert_matches(adjusted(x, AMOUNTS, order=order), expected.permute(1, 2, 0).numpy(), 2e-4)
+
+
+@pytest.mark.parametrize(
+    "source, result",
+    [*zip(DTYPES, DTYPES, strict=True), ("uint8", "bfloat16"), ("float16", "uint8")],
+)
+@pytest.mark.parametrize("size", [(130, 151), (128, 66), (1, 1)])
+def test_dtypes_and_sizes_that_are_or_are_not_whole_groups(source, result, size):
+    x = photo(source)[: size[0], : size[1]]
+    got = adjusted(np.stack([x[::-1], x]), AMOUNTS, dtype=result)
+    assert_matches(got[1], jitter(unit(x), AMOUNTS), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_defaults_change_no_bit(dtype):
+    assert_same_bits(jg.adjust_color(photo(dtype)), photo(dtype))
+
+
+def test_values_worked_out_by_hand():
+    red_and_black = np.float32([[[1, 0, 0], [0, 0, 0]]])
+    for options, expected in [
+        ({"hue": 1 / 3}, [[0, 1, 0], [0, 0, 0]]),
+        ({"gray": True, "brightness": 0.5}, [[0.14945] * 3, [0] * 3]),
+        ({"contrast": 0}, [[0.14945] * 3] * 2),
+        ({"brightness": 3, "mean": [0.5, 0, 1], "std": 0.25}, [[2, 0, -4], [-2, 0, -4]]),
+    ]:
+        np.testing.assert_allclose(
+            jg.adjust_color(red_and_black, **options)[0], expected, atol=1e-6
+        )
+
+
+def test_contrast_uses_the_mean_of_a_padded_samples_own_pixels(rng):
+    images = [photo("float32")[:40, :51], noise(rng, (0, 5, 3)), noise(rng, (7, 64, 3))]
+    got = adjusted(dirty_padded(rng, images, (40, 64)), AMOUNTS, mean=0.5).to_list()
+    assert got[1].size == 0
+    for i in (0, 2):
+        assert_matches(got[i], jitter(unit(images[i]), AMOUNTS) - 0.5, 1e-5)
+
+
+def test_nan_counts_as_black_and_a_bad_traced_order_skips_steps(rng):
+    x = noise(rng, (5, 8, 3))
+    clean, x[2, 3] = x.copy(), np.nan
+    clean[2, 3] = 0
+    got = jax.jit(lambda order: adjusted(x, AMOUNTS, order=order))(np.int32([1, -7, 1, 2]))
+    assert_matches(got, jitter(unit(clean), AMOUNTS, [1, 2]), 1e-5)
+
+
+def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
+    def total(x, amounts):
+        return jg.adjust_color(x, **dict(zip(STEPS, amounts, strict=True)))[..., 1].sum()
+
+    gradients = jax.jit(jax.grad(total, (0, 1)))
+    x = np.float32([[[0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 1]]])
+    assert all(np.isfinite(each).all() for each in gradients(x, np.float32(AMOUNTS)))
+    # Green is 0.4, and rises by six times the chroma in a turn.
+    of_x, of_amounts = gradients(np.float32([[[0.8, 0.4, 0.2]]]), np.float32([1, 1, 1, 0]))
+    np.testing.assert_allclose(of_x.ravel(), [0, 1, 0], atol=1e-5)
+    np.testing.assert_allclose(of_amounts, [0.4, -0.09672, -0.09672, 3.6], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "channels, options, error, message",
+    [
+        (4, {}, ValueError, "1 or 3 channels"),
+        (3, {"order": [0, 1, 1, 3]}, ValueError, "a permutation of 0..3"),
+        (3, {"mean": 0.5, "dtype": "uint8"}, TypeError, "a float type with mean or std"),
+        (3, {"hue": np.zeros(3)}, ValueError, r"x \(2,\), hue \(3,\)"),
+    ],
+)
+def test_errors(channels, options, error, message):
+    with pytest.raises(error, match=message):
+        jg.adjust_color(np.zeros((2, 4, 4, channels), "uint8"), **options)

@@ -1,0 +1,254 @@
+"""The samplers and the recipes. Distributions are compared by a seeded Kolmogorov-Smirnov test."""
+
+import jax
+import numpy as np
+import pytest
+import scipy.stats
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import jaxgpu as jg
+from helpers import assert_agree, assert_matches, collectives, cpu_mesh, noise, photo, unit
+from jaxgpu import Geometry, random, recipes
+from oracles import pillow_resize
+
+N = 4000
+SHAPE = (N,)
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture
+def vision():
+    transforms = pytest.importorskip("torchvision.transforms")
+    pytest.importorskip("torch").manual_seed(0)
+    return transforms
+
+
+def blank(height, width):
+    return pytest.importorskip("torch").zeros(1, height, width)
+
+
+def frames(height, width):
+    return Geometry.of(np.zeros((height, width, 1)), shape=SHAPE)
+
+
+def assert_same_distribution(ours, theirs):
+    """Column by column, and then a sum of them, which shows how they vary together."""
+    ours, theirs = (
+        np.asarray(each, "float64").reshape(len(each), -1).round(3) for each in (ours, theirs)
+    )
+    ours, theirs = (
+        np.column_stack([a, (a / (theirs.std(0) + 1e-9)).sum(1).round(6)]) for a in (ours, theirs)
+    )
+    assert scipy.stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-3
+
+
+def source_boxes(geometry):
+    return jg.transforms.apply(geometry.backward, [[0, 0], geometry.size[::-1]]).reshape(-1, 4)
+
+
+def as_tops_lefts_and_sides(boxes):
+    x0, y0, x1, y1 = np.asarray(boxes).round().T
+    return np.column_stack([y0, x0, y1 - y0, x1 - x0])
+
+
+def test_the_comparison_tells_a_uniform_ratio_from_a_log_uniform_one(rng):
+    with pytest.raises(AssertionError):
+        assert_same_distribution(rng.uniform(3 / 4, 4 / 3, N), (4 / 3) ** rng.uniform(-1, 1, N))
+
+
+@pytest.mark.parametrize("size", [(375, 500), (40, 400), (6, 5)])
+def test_resized_crop_matches_torchvision(vision, key, size):
+    ours = source_boxes(random.resized_crop(key, frames(*size), (8, 8)))
+    image, draw = blank(*size), vision.RandomResizedCrop.get_params
+    theirs = [draw(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(N)]
+    assert_same_distribution(as_tops_lefts_and_sides(ours), theirs)
+
+
+def test_crop_and_erasing_match_torchvision(vision, key):
+    image = blank(30, 45)
+    ours = source_boxes(random.crop(key, frames(30, 45), (27, 20)))
+    theirs = [vision.RandomCrop.get_params(image, (27, 20)) for _ in range(N)]
+    assert_same_distribution(as_tops_lefts_and_sides(ours), theirs)
+    ours = random.erasing(key, SHAPE, (30, 45), ratio=(0.5, 3), p=1)
+    theirs = [
+        vision.RandomErasing.get_params(image, (0.02, 0.33), (0.5, 3), [0])[:4] for _ in range(N)
+    ]
+    assert_same_distribution(as_tops_lefts_and_sides(ours), theirs)
+
+
+def test_affine_matches_torchvision(vision, key):
+    options = {"translate": (0.1, 0.2), "scale": (0.7, 1.2), "shear": (-5, 20), "shear_y": (0, 10)}
+    ours = random.affine(key, frames(60, 80), degrees=(-10, 40), **options).backward[:, :2]
+    # Its degrees are clockwise.
+    draws = (
+        vision.RandomAffine.get_params((-40, 10), (0.1, 0.2), (0.7, 1.2), (-5, 20, 0, 10), (80, 60))
+        for _ in range(N)
+    )
+    theirs = [vision.functional._get_inverse_affine_matrix([40, 30], *draw) for draw in draws]
+    assert_same_distribution(ours, theirs)
+
+
+def test_perspective_matches_torchvision(vision, key):
+    corners = np.array([[0, 0], [81, 0], [81, 60], [0, 60]])
+    ours = random.perspective(key, frames(60, 81)).points(corners)[0] - np.float32([corners])
+    draws = np.array([vision.RandomPerspective.get_params(81, 60, 0.5) for _ in range(N)])
+    assert_same_distribution(np.round(ours), draws[:, 1] - draws[:, 0])
+
+
+def test_color_jitter_matches_torchvision(vision, key):
+    strengths = {"brightness": 1.3, "contrast": 0.4, "saturation": (0.1, 0.5), "hue": 0.1}
+    color, jitter = random.color_jitter(key, SHAPE, **strengths), vision.ColorJitter(**strengths)
+    draws = [jitter.get_params(*(getattr(jitter, name) for name in strengths)) for _ in range(N)]
+    ours = np.column_stack([color.order, *(getattr(color, name) for name in strengths)])
+    assert_same_distribution(ours, [[*order.tolist(), *amounts] for order, *amounts in draws])
+
+
+@pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
+def test_policies_match_torchvision(vision, key, name, monkeypatch):
+    drawn, image, augment = [], blank(331, 331), getattr(vision, name)()
+    monkeypatch.setattr(vision.autoaugment, "_apply_op", lambda x, *op, **_: drawn.append(op) or x)
+    for _ in range(N):
+        augment(image)
+    wide = name == "TrivialAugmentWide"
+    names = list(augment._augmentation_space(*[31, (1, 1)][: 2 - wide]))
+    theirs = np.array([(names.index(op), magnitude) for op, magnitude in drawn])
+    policy = (random.trivial_augment if wide else random.rand_augment)(key, SHAPE)
+    ops, magnitudes = np.ravel(policy.ops), np.float64(policy.magnitudes).ravel()
+    assert_same_distribution(ops, theirs[:, 0])
+    for op, op_name in enumerate(policy.NAMES):
+        scale = 331 if policy.relative and "translate" in op_name else 1
+        own, expected = scale * magnitudes[ops == op], theirs[theirs[:, 0] == op, 1]
+        np.testing.assert_allclose(
+            [own.min(), own.max()], [expected.min(), expected.max()], rtol=0.11
+        )
+        assert scipy.stats.ks_2samp(own.round(2), expected.round(2), method="asymp").pvalue > 1e-4
+
+
+def test_cutmix_matches_torchvision(vision, key):
+    cutmix = pytest.importorskip("torchvision.transforms.v2").CutMix(alpha=0.7)
+    draws = [cutmix.make_params([blank(30, 45)[None]]) for _ in range(N)]
+    mix = random.cutmix(key, SHAPE, (30, 45), alpha=0.7)
+    theirs = [[*draw["box"], draw["lam_adjusted"]] for draw in draws]
+    assert_same_distribution(np.column_stack([mix.box, mix.weight]), theirs)
+
+
+def test_uniform_and_beta_draws_match_scipy(key):
+    assert (
+        scipy.stats.kstest(np.asarray(random.blur(key, SHAPE)), "uniform", (0.1, 1.9)).pvalue > 1e-3
+    )
+    weights = np.asarray(random.mixup(key, SHAPE, alpha=0.8).weight)
+    assert scipy.stats.kstest(weights, "beta", (0.8, 0.8)).pvalue > 1e-3
+    offsets = np.asarray(random.shift(key, frames(9, 9), 2).backward[:, :2, 2])
+    pairs, counts = np.unique(offsets, axis=0, return_counts=True)
+    assert (
+        len(pairs) == 25 and abs(pairs).max() == 2 and scipy.stats.chisquare(counts).pvalue > 1e-3
+    )
+
+
+def moved(geometry):
+    return (geometry.backward != np.eye(3, dtype="float32")[None]).any((1, 2))
+
+
+TAKEN = {
+    "flip": lambda key, p: moved(random.flip(key, frames(9, 9), p=p)),
+    "shift": lambda key, p: moved(random.shift(key, frames(9, 9), 500, p=p)),
+    "affine": lambda key, p: moved(random.affine(key, frames(9, 9), degrees=9, p=p)),
+    "perspective": lambda key, p: moved(random.perspective(key, frames(99, 99), p=p)),
+    "jitter": lambda key, p: random.color_jitter(key, SHAPE, hue=0.1, p=p).hue != 0,
+    "grayscale": lambda key, p: random.grayscale(key, SHAPE, p=p).gray,
+    "blur": lambda key, p: random.blur(key, SHAPE, p=p) > 0,
+    "solarize": lambda key, p: random.solarize(key, SHAPE, 128, p=p) == 128,
+    "erasing": lambda key, p: random.erasing(key, SHAPE, (99, 99), p=p).any(-1),
+    "rand_augment": lambda key, p: random.rand_augment(key, SHAPE, num_ops=4, p=p).ops.any(-1),
+    "mixup": lambda key, p: random.mixup(key, SHAPE, p=p).weight != 1,
+}
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_a_traced_probability_is_kept(key, name):
+    count = jax.jit(lambda p: TAKEN[name](key, p).sum())
+    assert count(0.0) == 0 and count(1.0) > N - 5
+    assert scipy.stats.binomtest(int(count(0.3)), N, 0.3).pvalue > 1e-3
+
+
+def test_mixing_worked_out_by_hand(key):
+    x, labels = np.uint8([10, 20, 250]).reshape(3, 1, 1, 1).repeat(2, 2), np.eye(3)
+    mix = random.Mix(np.float32([0.5, 0.25, 1]))
+    assert mix.images(x)[:, 0, 0, 0].tolist() == [130, 12, 250]
+    assert mix.labels(labels).tolist() == [[0.5, 0, 0.5], [0.75, 0.25, 0], [0, 0, 1]]
+    mix = random.cutmix(key, (3,), (20, 30))
+    shown = np.asarray(mix.images(np.broadcast_to(labels[:, None, None], (3, 20, 30, 3))))
+    np.testing.assert_allclose(shown.mean((1, 2)), mix.labels(labels), atol=1e-5)
+    assert 0 < mix.weight.min() < 1
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_sharded_pipeline_draws_the_same_and_gathers_no_images(rng, key, axis_type):
+    @jax.jit
+    def augment(images, boxes):
+        keys = jax.random.split(key, 4)
+        x, *labels = recipes.detection(
+            keys[0], images, boxes, images.data[..., 0], (16, 20), dtype="float32"
+        )
+        x = jg.erase(x, random.erasing(keys[1], (8,), (16, 20), p=0.5))
+        x = random.mixup(keys[2], (8,)).images(x)
+        return x, labels, random.trivial_augment(keys[3], (8,)).apply(images)
+
+    images = [noise(rng, (*rng.integers(9, 24, 2), 3), "uint8") for _ in range(8)]
+    args = jg.Padded.from_list(images), np.sort(20 * noise(rng, (8, 5, 4)))
+    sharded = jax.device_put(args, NamedSharding(cpu_mesh(axis_type), P("batch")))
+    compiled = augment.lower(*sharded).compile()
+    assert {kind for _, kind in collectives(compiled)} == {"collective-permute"}
+    assert_agree(compiled(*sharded), augment(*jax.device_put(args, jax.devices("cpu")[0])), 1e-4)
+
+
+def test_imagenet_evaluation_matches_pillow():
+    x, side = photo(), 130 * 224 / 256
+    box = np.array([151 - side, 130 - side, 151 + side, 130 + side]) / 2
+    expected = (
+        pillow_resize(unit(x), (32, 32), box=box) - recipes.IMAGENET_MEAN
+    ) / recipes.IMAGENET_STD
+    assert_matches(recipes.imagenet_eval(x, (32, 32)), expected, 1e-3)
+
+
+def test_cameras_share_a_draw_and_samples_do_not(key):
+    got = jax.jit(recipes.cameras, static_argnums=2)(
+        key, np.tile(photo(), (2, 3, 1, 1, 1)), (40, 40)
+    )
+    assert (got[:, :1] == got).all() and (got[0] != got[1]).mean() > 0.5 and abs(got).max() <= 1
+
+
+def test_the_padded_shift_is_a_window_of_the_padded_image(rng, key):
+    x = noise(rng, (6, 12, 12, 9), "uint8")
+    padded = np.pad(x, [(0, 0), (4, 4), (4, 4), (0, 0)], "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (12, 12, 9), (1, 2, 3))
+    got = np.asarray(recipes.padded_shift(key, x))
+    matches = (windows[:, :, :, 0] == got[:, None, None]).all((3, 4, 5)).reshape(6, -1)
+    assert (matches.sum(1) == 1).all() and len(set(matches.argmax(1))) > 1
+
+
+def test_errors(key):
+    for call, error, message in [
+        (lambda: random.flip(key, frames(9, 9), p=50), ValueError, "p must be a probability"),
+        (lambda: random.flip(key, np.zeros((9, 9, 1))), TypeError, r"Geometry.of\(images\)"),
+        (lambda: random.blur(key, (2,), sigma=(2, 1)), ValueError, r"sigma must be \(low, high\)"),
+        (
+            lambda: random.affine(key, frames(9, 9), scale=(0, 1)),
+            ValueError,
+            "scale must be at least",
+        ),
+        (lambda: random.color_jitter(key, (2,), hue=-1), ValueError, "hue must be a non-negative"),
+        (lambda: random.rand_augment(key, (2,), magnitude=31), ValueError, "from 0 to 30"),
+        (
+            lambda: random.mixup(key, (2,)).labels([0, 1]),
+            ValueError,
+            "labels must have the leading",
+        ),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

@@ -1,0 +1,137 @@
+"""Pillow's operations, alone and in policies."""
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+import jaxgpu as jg
+from helpers import assert_matches, assert_same_bits, dirty_padded, noise, photo, unit
+from jaxgpu.random import Policy
+
+
+def sheared(*entries):
+    return lambda im: im.transform(im.size, Image.AFFINE, entries, Image.NEAREST)
+
+
+# Each operation's magnitude in a policy, and Pillow's result.
+PILLOW = {
+    "identity": (0, lambda im: im),
+    "shear_x": (0.31, sheared(1, 0.31, 0, 0, 1, 0)),
+    "shear_y": (-0.17, sheared(1, 0, 0, -0.17, 1, 0)),
+    "translate_x": (7.9, sheared(1, 0, -7, 0, 1, 0)),
+    "translate_y": (-3.2, sheared(1, 0, 0, 0, 1, 3)),
+    "rotate": (23, lambda im: im.rotate(23)),
+    "brightness": (0.375, lambda im: ImageEnhance.Brightness(im).enhance(1.375)),
+    "saturation": (0.75, lambda im: ImageEnhance.Color(im).enhance(1.75)),
+    "contrast": (-0.625, lambda im: ImageEnhance.Contrast(im).enhance(0.375)),
+    "sharpness": (0.875, lambda im: ImageEnhance.Sharpness(im).enhance(1.875)),
+    "posterize": (3, lambda im: ImageOps.posterize(im, 3)),
+    "solarize": (100, lambda im: ImageOps.solarize(im, 100)),
+    "autocontrast": (0, ImageOps.autocontrast),
+    "equalize": (0, ImageOps.equalize),
+}
+PUBLIC = {
+    "invert": (jg.invert, ImageOps.invert),
+    "solarize": (lambda x: jg.solarize(x, 100), PILLOW["solarize"][1]),
+    "posterize": (lambda x: jg.posterize(x, 3), PILLOW["posterize"][1]),
+    "sharpness": (lambda x: jg.sharpness(x, 1.875), PILLOW["sharpness"][1]),
+    "autocontrast": (jg.autocontrast, ImageOps.autocontrast),
+    "equalize": (jg.equalize, ImageOps.equalize),
+}
+
+
+def pillow(function, x):
+    image = Image.fromarray(x[..., 0] if x.shape[-1] == 1 else x)
+    return np.asarray(function(image)).reshape(x.shape)
+
+
+def assert_as_pillow(name, got, expected):
+    differences = np.asarray(got, int) - expected
+    if name in ("rotate", "shear_x", "shear_y"):
+        # Pillow's coordinates have 16 bits of fraction.
+        assert (differences != 0).mean() < 0.003
+    else:
+        # Its table is in floats, which now and then fall just short of a whole number.
+        assert set(differences.ravel()) <= ({0, 1} if name == "autocontrast" else {0})
+        assert differences.mean() < 0.05
+
+
+def dull(channels=3):
+    return (photo()[..., :channels] // 2 + 40).astype("uint8")
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_public_ops_match_pillow(rng, name, channels):
+    ours, theirs = PUBLIC[name]
+    images = [
+        dull(channels),
+        noise(rng, (9, 11, channels), "uint8"),
+        np.full((30, 2, channels), 7, "uint8"),
+    ]
+    assert_as_pillow(name, ours(images[0]), pillow(theirs, images[0]))
+    batch = ours(dirty_padded(rng, [*images, images[0][:0]], (133, 160)))
+    for got, image in zip(batch.to_list(), images, strict=False):
+        assert_as_pillow(name, got, pillow(theirs, image))
+    assert not np.any(batch.data[:, 130:]) and not np.any(batch.data[3])
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_other_dtypes_agree_with_bytes_to_a_level(dtype):
+    top = 65535 if dtype == "uint16" else 1
+    x = (dull() * (top / 255)).astype(dtype)
+    for name, (ours, theirs) in PUBLIC.items():
+        got = jg.solarize(x, 99.5 / 255 * top) if name == "solarize" else ours(x)
+        assert got.dtype == dtype
+        np.testing.assert_allclose(unit(got), unit(pillow(theirs, dull())), atol=1.5 / 255)
+
+
+def test_values_worked_out_by_hand_with_an_amount_for_each_sample():
+    x = np.uint8([[[0], [100], [200]]])
+    assert jg.solarize(x, [100, 101, np.inf])[:, 0, :, 0].tolist() == [
+        [0, 155, 55],
+        [0, 100, 55],
+        [0, 100, 200],
+    ]
+    assert jg.posterize(x, [0, 2, 8])[:, 0, :, 0].tolist() == [
+        [0, 0, 0],
+        [0, 64, 192],
+        [0, 100, 200],
+    ]
+    assert jg.autocontrast(x).ravel().tolist() == [0, 127, 255]
+    assert jg.autocontrast(np.float32([[[0.25], [np.nan], [0.5]]])).ravel()[::2].tolist() == [0, 1]
+    erased = jg.erase(x, [[1, 0, 2, 1], [3, 0, 0, 1], [-9, -9, 1.6, 9]], fill=9)
+    assert erased[:, 0, :, 0].tolist() == [[0, 9, 200], [0, 100, 200], [9, 9, 200]]
+    assert jg.erase(jg.Padded(x, [1, 2]), [1, 0, 3, 1], fill=9).data.ravel().tolist() == [0, 9, 0]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_each_sample_takes_its_own_operation(channels):
+    assert tuple(PILLOW) == Policy.NAMES
+    magnitudes = np.float32([magnitude for magnitude, _ in PILLOW.values()])
+    got = Policy(np.arange(14)[:, None], magnitudes[:, None]).apply(dull(channels))
+    for own, (name, (_, theirs)) in zip(got, PILLOW.items(), strict=True):
+        assert_as_pillow(name, own, pillow(theirs, dull(channels)))
+
+
+def test_operations_follow_one_another_and_labels_follow_them():
+    names = ["translate_x", "solarize", "shear_y"]
+    policy = Policy(
+        np.int32([Policy.NAMES.index(n) for n in names]), np.float32([0.1, 100, 0.25]), True
+    )
+    expected = pillow(sheared(1, 0, -15, 0, 1, 0), dull())
+    expected = pillow(sheared(1, 0, 0, 0.25, 1, 0), pillow(PILLOW["solarize"][1], expected))
+    assert_same_bits(policy.apply(dull()), expected)
+    moved, _ = policy.after(jg.Geometry.of(dull())).points([[25, 50]])
+    assert_matches(moved, np.array([[40, 40]]), 1e-4)
+
+
+@pytest.mark.kernels
+def test_hostile_choices_and_amounts_are_harmless(rng):
+    ops, magnitudes = np.meshgrid(
+        np.int32([-1, 99, *range(14)]), np.float32([np.nan, np.inf, -1e20])
+    )
+    x = noise(rng, (9, 70, 3), "uint8")
+    got = jax.jit(Policy.apply)(Policy(ops[..., None], magnitudes[..., None]), x)
+    assert (np.asarray(got[:, :3]) == x).all() and not np.any(got[:2, 3:8])
