@@ -105,9 +105,9 @@ def test_reverse_mode_saves_only_the_inputs(op, rng):
     args = op.arguments(rng, (2,))
     function, floats = on_floats(op.call, args)
     saved = jax.eval_shape(lambda *floats: jax.vjp(function, *floats)[1], *floats)
-    sizes = sorted(leaf.size for leaf in jax.tree.leaves(saved))
-    # The rest is matrix arithmetic.
-    assert sum(sizes) <= sum(leaf.size for leaf in jax.tree.leaves(args)) + 200
+    # What is smaller belongs to the arithmetic on parameters.
+    large = [leaf.size for leaf in jax.tree.leaves(saved) if leaf.size > 100]
+    assert sum(large) <= sum(leaf.size for leaf in jax.tree.leaves(args))
 
 
 @every_op
@@ -188,3 +188,22 @@ def test_deterministic_gradients_repeat_and_are_as_accurate(op, rng):
     for other in others:
         jax.tree.map(assert_same_bits, other, first)
     assert_gradients_agree(first, gradients(*args), 2e-6)
+
+
+@over([op for op in OPS if op.name in ("crop_resize", "warp-padded", "jitter")])
+def test_gradients_through_checkpoint_scan_and_export(op, rng):
+    gradients, args = case(op, rng, (3,))
+    expected = gradients(*args)
+
+    def one_by_one(*batch):
+        return jax.lax.map(jax.checkpoint(lambda sample: op.call(*sample)), batch)
+
+    assert_gradients_agree(jax.jit(gradients_of(one_by_one))(*args), expected)
+    leaves, structure = jax.tree.flatten(args)
+    (batch,) = jax.export.symbolic_shape("batch")
+    specs = [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+    flat = jax.jit(lambda *leaves: gradients(*structure.unflatten(leaves)))
+    targets = op.target, f"{op.target}_gradient"
+    allowed = list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
+    exported = jax.export.export(flat, disabled_checks=allowed)(*specs)
+    assert_gradients_agree(exported.call(*leaves), expected)

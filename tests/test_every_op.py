@@ -41,7 +41,7 @@ def test_jit_disable_jit_and_scan_agree(op, rng):
     assert_agree(jax.jit(op.call)(*args), expected, op.tolerance)
     assert_agree(jax.lax.map(lambda sample: op.call(*sample), args), expected, op.tolerance)
     with jax.disable_jit():
-        assert_agree(op.call(*jax.device_put(args)), expected, op.tolerance)
+        assert_agree(op.call(*args), expected, op.tolerance)
 
 
 @every_op

@@ -252,3 +252,16 @@ def test_errors(key):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_draws_and_dtypes_are_the_same_with_64_bits_enabled(key):
+    def augment(x):
+        geometry = random.perspective(key, random.resized_crop(key, Geometry.of(x), (9, 9)))
+        color = random.color_jitter(key, geometry.shape, contrast=0.5)
+        views = jg.apply(x, geometry, color=color, std=0.5), recipes.cameras(key, x[None], (20, 20))
+        return *views, recipes.detection(key, x, np.float32([[9, 9, 99, 99]]), size=(8, 8))[:3]
+
+    x = np.stack([photo()] * 2)
+    expected = jax.jit(augment)(x)
+    with jax.enable_x64():
+        assert_agree(jax.jit(augment)(x), expected, 2e-3)

@@ -24,8 +24,8 @@ __device__ __noinline__ void sample_at_border(const SamplingParams& p, uint32_t 
 }
 
 template <class T, bool kFromMatrix>
-__global__ __launch_bounds__(kThreads, 10) void sample_rgb(const __grid_constant__ SamplingParams p,
-                                                           const __grid_constant__ Tiling tiling) {
+__global__ __maxnreg__(48) void sample_rgb(const __grid_constant__ SamplingParams p,
+                                           const __grid_constant__ Tiling tiling) {
   constexpr int kBytes = Rgb<T>::kBytes;
   const Tile tile = tiling[blockIdx.x];
   const Size source = p.source.buffer, target = p.target.size;

@@ -38,12 +38,11 @@ def assemble(rows: Entries) -> jax.Array:
     flat = [entry for row in rows for entry in row]
     dtype = jnp.result_type(*flat)
     places = np.arange(len(flat)).reshape(shape)
-    matrix: Any = np.reshape([0 if isinstance(e, jax.Array) else e for e in flat], shape).astype(
-        dtype
-    )
-    for place, entry in enumerate(flat):
-        if isinstance(entry, jax.Array):
-            matrix = jnp.where(places == place, entry[..., None, None], matrix)
+    varying = [isinstance(entry, jax.Array) or np.ndim(entry) > 0 for entry in flat]
+    fixed = [0 if varies else entry for entry, varies in zip(flat, varying, strict=True)]
+    matrix: Any = np.reshape(fixed, shape).astype(dtype)
+    for place in np.flatnonzero(varying):
+        matrix = jnp.where(places == place, flat[place][..., None, None], matrix)
     return jnp.asarray(matrix)
 
 

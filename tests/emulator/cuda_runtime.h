@@ -14,6 +14,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
+#define __maxnreg__(...)
 #define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ thread_local
