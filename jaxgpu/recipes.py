@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgpu import random
@@ -114,14 +113,13 @@ def detection(
     Returns:
         The images, the boxes, flags for those that are at least a tenth in view, and the masks.
     """
-    keys = jax.random.split(key, 3)
+    of_window, of_flip = jax.random.split(key)
     geometry = Geometry.of(images).resize(size, fit="pad")
-    sides = np.array(size[::-1], "float32")
-    window = sides / jax.random.uniform(keys[0], (*geometry.shape, 1), minval=0.5, maxval=2)
-    corner = (sides - window) * jax.random.uniform(keys[1], (*geometry.shape, 2))
-    geometry = random.flip(
-        keys[2], geometry.crop(jnp.concatenate([corner, corner + window], -1), size)
-    )
+    draws = jax.random.uniform(of_window, (*geometry.shape, 3), "float32")
+    window = geometry.extents / (0.5 + 1.5 * draws[..., :1])
+    corner = (geometry.extents - window) * draws[..., 1:]
+    box = jnp.concatenate([corner, corner + window], axis=-1)
+    geometry = random.flip(of_flip, geometry.crop(box, size))
     return (
         apply(images, geometry, dtype=dtype, **_NORMALISED),
         *geometry.boxes(boxes, min_visible=0.1),
