@@ -102,13 +102,11 @@ def cpu_mesh(axis_type, shape=(4,), names=("batch",)):
 
 
 def collectives(compiled):
-    """The compiled program's collectives, but for agreeing on one scalar, such as a loop's end."""
+    """The compiled program's collectives, but for agreeing on counts, such as a loop's length."""
     found = re.findall(
         r"= (.*) (all-gather|all-to-all|all-reduce|collective-permute)", compiled.as_text()
     )
-    return [
-        each for each in found if each not in (("pred[]", "all-reduce"), ("s32[]", "all-reduce"))
-    ]
+    return [each for each in found if each[1] != "all-reduce" or re.search(r"\[\d|f\d", each[0])]
 
 
 def lowered_text(call, args, platform):
