@@ -1,7 +1,7 @@
 """Well-known augmentations as one call each. To change one, copy its few lines.
 
-They take an array, a `Padded` or a `Packed`. Results are bfloat16, normalised by ImageNet's mean
-and std, unless a recipe says otherwise.
+They take an array or a `Padded`, and all but `cameras` and `padded_shift` a `Packed`. Results are
+bfloat16, normalised by ImageNet's mean and std, unless a recipe says otherwise.
 """
 
 from typing import Any
@@ -15,6 +15,7 @@ from jaxgpu._augment.apply import Color, apply
 from jaxgpu._augment.geometry import Geometry
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.matrices import broadcasting
+from jaxgpu._core.packed import Packed
 from jaxgpu._ops.blur import gaussian_blur
 from jaxgpu._ops.jitter import adjust_color
 from jaxgpu._ops.retouch import solarize
@@ -135,6 +136,8 @@ def cameras(
     The cameras share one draw. Results are from -1 to 1.
     """
     keys = jax.random.split(key, 3)
+    if isinstance(frames, Packed):
+        raise TypeError("frames cannot be a Packed, which has no axis for cameras. Use a Padded.")
     shape = (*Geometry.of(frames).shape[:-1], 1)
     window = round(0.95 * size[0]), round(0.95 * size[1])
     geometry = random.crop(keys[0], Geometry.of(frames, shape=shape).resize(size), window)

@@ -106,7 +106,12 @@ def collectives(compiled):
     found = re.findall(
         r"= (.*) (all-gather|all-to-all|all-reduce|collective-permute)", compiled.as_text()
     )
-    return [each for each in found if each[1] != "all-reduce" or re.search(r"\[\d|f\d", each[0])]
+    count = r"(pred|s32)\[[1,]*\]"
+    return [
+        (types, kind)
+        for types, kind in found
+        if kind != "all-reduce" or "[" in re.sub(count, "", types)
+    ]
 
 
 def lowered_text(call, args, platform):

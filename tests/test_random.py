@@ -233,7 +233,9 @@ def test_the_padded_shift_is_a_window_of_the_padded_image(rng, key):
 
 
 def test_errors(key):
+    packed = jg.Packed.from_list([photo()])
     for call, error, message in [
+        (lambda: recipes.cameras(key, packed), TypeError, "no axis for cameras"),
         (lambda: random.flip(key, frames(9, 9), p=50), ValueError, "p must be a probability"),
         (lambda: random.flip(key, np.zeros((9, 9, 1))), TypeError, r"Geometry.of\(images\)"),
         (lambda: random.blur(key, (2,), sigma=(2, 1)), ValueError, r"sigma must be \(low, high\)"),
