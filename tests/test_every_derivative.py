@@ -23,11 +23,16 @@ from helpers import (
     take,
 )
 from jaxgpu._core.primitive import primitives
-from op_table import OPS, every_op, ops_with_parameters, over
+from op_table import OPS, over
 
 WITH_KERNELS = {kernel.target for kernel in primitives if kernel.gradient}
 ops_with_gradient_kernels = over([op for op in OPS if op.target in WITH_KERNELS])
-axis_types = pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+# Derivatives are slow to compile, so most tests take an op that has two rows in only one of them.
+LEFT_OUT = {"blur", "flip", "sample", "warp-cubic"}
+LEFT_OUT |= {f"{name}-padded" for name in ("resize", "crop_resize", "ycbcr", "warp")}
+SOME = [op for op in OPS if op.name not in LEFT_OUT]
+every_op = over(SOME)
+ops_with_parameters = over([op for op in SOME if op.parameters(np.random.default_rng(), ())])
 
 
 def case(op, rng, *shapes, **options):
@@ -41,7 +46,7 @@ def test_the_resampling_ops_have_gradient_kernels():
     assert {f"jaxgpu_{name}" for name in names} <= WITH_KERNELS
 
 
-@over([op for op in OPS if not op.name.endswith("-padded") or op.name == "warp-padded"])
+@every_op
 @pytest.mark.plain
 def test_finite_differences_to_second_order_in_both_modes(op, rng):
     """In float64, where a step can be small enough to cross no kink.
@@ -132,8 +137,11 @@ def test_padding_reaches_no_gradient_and_gets_none(op, rng):
     assert np.any(got[0]) and not np.asarray(got[0])[np.isnan(x.data)].any()
 
 
-@every_op
-@axis_types
+@pytest.mark.parametrize(
+    "op, axis_type",
+    [(op, AxisType.Explicit) for op in SOME] + [(op, AxisType.Auto) for op in SOME[::3]],
+    ids=lambda each: each.name,
+)
 def test_sharded_gradients_need_no_collective(op, rng, axis_type):
     gradients, args = case(op, rng, (8,))
     sharded = jax.device_put(args, NamedSharding(cpu_mesh(axis_type), P("batch")))
@@ -179,7 +187,7 @@ def test_gradient_kernel_matches_plain_jax(op, rng, dtype, size):
     assert_gradients_agree(gradients(*args), plain(gradients, *args))
 
 
-@ops_with_gradient_kernels
+@over([op for op in SOME if op.target in WITH_KERNELS])
 @pytest.mark.kernels
 def test_deterministic_gradients_repeat_and_are_as_accurate(op, rng):
     gradients, args = case(op, rng, (3,))

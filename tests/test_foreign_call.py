@@ -8,6 +8,8 @@ from jax.sharding import PartitionSpec as P
 from helpers import assert_same_bits, cpu_mesh, random_bits
 from jaxgpu.exchange import foreign_call
 
+pytestmark = pytest.mark.plain
+
 
 @pytest.fixture(params=["torch", pytest.param("cupy", marks=pytest.mark.gpu)])
 def xp(request):

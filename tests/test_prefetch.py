@@ -17,6 +17,8 @@ from jaxgpu._exchange import staging
 from jaxgpu.exchange import pinned, prefetch
 from test_exchange_host import live_leases, run_script
 
+pytestmark = pytest.mark.plain
+
 LARGE = (5, 1 << 20)
 
 
