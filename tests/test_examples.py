@@ -65,7 +65,7 @@ def test_align_improves_a_real_pair(tmp_path):
     said = run_example("align.py", "--output", tmp_path / "aligned.png")
     before, after = map(float, re.search(r"(\S+) levels before, (\S+) after", said).groups())
     assert after < 0.75 * before
-    assert Image.open(tmp_path / "aligned.png").size == (2 * 741, 500)
+    assert np.array(Image.open(tmp_path / "aligned.png")).shape == (500, 2 * 741, 3)
 
 
 @pytest.mark.plain
