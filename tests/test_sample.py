@@ -99,7 +99,7 @@ def test_hostile_points(rng, method, border, ndim):
     np.testing.assert_allclose(got[:, 3:], 7 if border == "constant" else 0.5, rtol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int32", "bfloat16", "complex64"])
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float16", "complex64"])
 def test_nearest_copies_the_bits_of_a_volume(rng, dtype):
     x = random_bits(rng, (4, 4, 4, 3), dtype)
     turn = transforms.rotation(degrees=90, axis=(0, 0, 1), center=(2, 2, 2))
