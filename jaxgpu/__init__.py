@@ -5,6 +5,7 @@ from jaxgpu._augment.apply import Color, apply
 from jaxgpu._augment.geometry import Geometry
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
+from jaxgpu._core.saving import export_checks
 from jaxgpu._core.settings import deterministic
 from jaxgpu._exchange.exporting import share, to_cupy, to_torch
 from jaxgpu._exchange.importing import asarray
@@ -17,6 +18,8 @@ from jaxgpu._ops.resize import crop_resize, resize
 from jaxgpu._ops.retouch import autocontrast, equalize, invert, posterize, sharpness, solarize
 from jaxgpu._ops.sample import sample
 from jaxgpu._ops.warp import warp
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Color",
@@ -34,6 +37,7 @@ __all__ = [
     "equalize",
     "erase",
     "exchange",
+    "export_checks",
     "flip",
     "gaussian_blur",
     "invert",

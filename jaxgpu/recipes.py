@@ -12,9 +12,9 @@ from jax.typing import DTypeLike
 
 from jaxgpu import random
 from jaxgpu._augment.apply import Color, apply
+from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.matrices import broadcasting
 from jaxgpu._core.packed import Packed
 from jaxgpu._ops.blur import gaussian_blur
 from jaxgpu._ops.jitter import adjust_color
@@ -44,6 +44,7 @@ def _crop_and_flip(key: jax.Array, images: Any, size: tuple[int, int]) -> Geomet
     return random.flip(of_flip, random.resized_crop(of_crop, Geometry.of(images), size))
 
 
+@compiled
 def imagenet_train(
     key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> jax.Array:
@@ -51,6 +52,7 @@ def imagenet_train(
     return apply(images, _crop_and_flip(key, images, size), dtype=dtype, **_NORMALISED)
 
 
+@compiled
 def imagenet_eval(
     images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> jax.Array:
@@ -66,6 +68,7 @@ def _jitter_and_gray(key: jax.Array, shape: tuple[int, ...], **strengths: Any) -
     )
 
 
+@compiled
 def simclr(
     key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> jax.Array:
@@ -79,6 +82,7 @@ def simclr(
     return gaussian_blur(view, random.blur(keys[2], geometry.shape, p=0.5), radius=_BLUR_RADIUS)
 
 
+@compiled
 def byol(
     key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> tuple[jax.Array, jax.Array]:
@@ -98,7 +102,7 @@ def byol(
     return view(first, 1, 0), view(second, 0.1, 0.2)
 
 
-@broadcasting
+@compiled
 def detection(
     key: jax.Array,
     images: Any,
@@ -128,6 +132,7 @@ def detection(
     )
 
 
+@compiled
 def cameras(
     key: jax.Array, frames: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> jax.Array:
@@ -148,6 +153,7 @@ def cameras(
     return apply(frames, geometry, color=color, mean=0.5, std=0.5, dtype=dtype)
 
 
+@compiled
 def padded_shift(key: jax.Array, observations: Any, pad: int = 4) -> Any:
     """Repeats the edges by `pad` pixels and crops back to size. It keeps the dtype and the bits."""
     return apply(observations, random.shift(key, Geometry.of(observations), pad), border="edge")

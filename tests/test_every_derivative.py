@@ -129,7 +129,8 @@ def test_zero_work(op, rng, batch, size):
 def test_padding_reaches_no_gradient_and_gets_none(op, rng):
     gradients, (cotangent, x, *parameters) = case(op, rng, (3,))
     x.sizes = np.array([[7, 30], [0, 9], [20, 11]], np.int32)
-    expected = gradients(cotangent, x, *parameters)
+    # The CPU backend may read NumPy's memory in place, and later.
+    expected = jax.block_until_ready(gradients(cotangent, x, *parameters))
     for slot, (height, width) in zip(x.data, x.sizes, strict=True):
         slot[height:] = slot[:, width:] = np.nan
     got = gradients(cotangent, x, *parameters)
@@ -211,7 +212,5 @@ def test_gradients_through_checkpoint_scan_and_export(op, rng):
     (batch,) = jax.export.symbolic_shape("batch")
     specs = [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     flat = jax.jit(lambda *leaves: gradients(*structure.unflatten(leaves)))
-    targets = op.target, f"{op.target}_gradient"
-    allowed = list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
-    exported = jax.export.export(flat, disabled_checks=allowed)(*specs)
+    exported = jax.export.export(flat, disabled_checks=jg.export_checks())(*specs)
     assert_gradients_agree(exported.call(*leaves), expected)

@@ -9,6 +9,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+import jaxgpu as jg
 from helpers import (
     DTYPES,
     assert_agree,
@@ -115,7 +116,8 @@ def test_numpy_views_give_what_copies_do(op, rng):
 def test_padding_is_never_read_and_sizes_are_clamped(op, rng):
     x, *parameters = op.arguments(rng, (4,))
     x.sizes = np.array([[7, 30], [20, 34], [0, 9], [5, 0]], np.int32)
-    expected = op.call(x, *parameters)
+    # The CPU backend may read NumPy's memory in place, and later.
+    expected = jax.block_until_ready(op.call(x, *parameters))
     for slot, (height, width) in zip(x.data, x.sizes, strict=True):
         slot[height:] = slot[:, width:] = np.nan
     x.sizes = np.array([[7, 30], [2**31 - 1, 35], [-(2**31), 9], [5, -1]], np.int32)
@@ -225,8 +227,7 @@ def test_export_with_a_symbolic_batch(op, rng):
     (batch,) = jax.export.symbolic_shape("batch")
     specs = [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     flat = jax.jit(lambda *leaves: jax.tree.leaves(op.call(*structure.unflatten(leaves))))
-    allowed = [jax.export.DisabledSafetyCheck.custom_call(op.target)]
-    exported = jax.export.export(flat, disabled_checks=allowed)(*specs)
+    exported = jax.export.export(flat, disabled_checks=jg.export_checks())(*specs)
     assert_agree(exported.call(*leaves), flat(*leaves), op.tolerance)
 
 

@@ -114,6 +114,21 @@ def test_copy_false_says_why_it_cannot_share(source, reason):
     assert jg.asarray(source).dtype == "float32"
 
 
+def test_copy_false_is_passed_on_to_a_producer_that_would_copy():
+    class Chunked:
+        def __dlpack__(self, *, copy=None, **options):
+            if copy is False:
+                raise BufferError("it is in chunks")
+            return aligned(np.float32([1, 2])).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    assert jg.asarray(Chunked()).tolist() == [1, 2]
+    with pytest.raises(ValueError, match=r"copy=False.*it is in chunks"):
+        jg.asarray(Chunked(), copy=False)
+
+
 def test_64_bit_inputs_are_shared_when_enabled():
     source = aligned(np.int64([2**40]))
     with jax.enable_x64():

@@ -36,6 +36,24 @@ def compare_with_plain(rng, call, *args):
     return compare(rng, call, functools.partial(plain, call), *args)
 
 
+@pytest.mark.parametrize(
+    "antialias, unread", [(True, [0, 1, 28, 29]), (False, [0, 6, 11, 17, 29])], ids=str
+)
+def test_a_nan_in_a_column_that_no_output_reads_reaches_no_gradient(rng, antialias, unread):
+    """Beside the box, or between the taps of a shrink."""
+
+    def crop(x, box):
+        return jg.crop_resize(x, box, (4, 3), antialias=antialias)
+
+    x, box = noise(rng, (12, 30, 1)), np.float32([6.2, 1.3, 24.2, 10.6])
+    cotangent, gradients = cotangent_for(rng, crop, (x, box)), jax.jit(gradients_of(crop))
+    dirty = np.where(np.isin(np.arange(30), unread)[:, None], np.float32("nan"), x)
+    expected = gradients(cotangent, x, box)
+    assert np.all(expected[1])
+    assert_gradients_agree(gradients(cotangent, dirty, box), expected)
+    assert_gradients_agree(plain(gradients, cotangent, dirty, box), expected)
+
+
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize("extents", [(9, 7), (9, 7, 4)], ids=["image", "volume"])
 def test_sample_matches_map_coordinates(rng, border, extents):
@@ -140,6 +158,18 @@ def test_half_precision_gradients_add_up_in_float32(dtype, method):
     ):
         result, pull_back = jax.vjp(call, x)
         assert_same_bits(pull_back(jnp.ones_like(result))[0], 4096 * x)
+
+
+def test_a_fill_that_empty_images_share_adds_up_in_float32():
+    """bfloat16 cannot add 1 to 256."""
+
+    def call(fill):
+        return jg.resize(np.zeros((3, 0, 0, 1), jnp.bfloat16), (1, 1), fill=fill)
+
+    cotangent, gradients = jnp.bfloat16([256, 1, 2]).reshape(3, 1, 1, 1), gradients_of(call)
+    assert (
+        gradients(cotangent, np.float32(0)) == plain(gradients, cotangent, np.float32(0)) == (259,)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])

@@ -80,6 +80,12 @@ def test_nan_counts_as_black_and_a_bad_traced_order_skips_steps(rng):
     assert_matches(got, jitter(unit(clean), AMOUNTS, [1, 2]), 1e-5)
 
 
+@pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "hue"])
+def test_an_amount_that_is_not_finite_changes_nothing(rng, name):
+    x = noise(rng, (3, 5, 6, 3), "uint8")
+    assert_same_bits(jg.adjust_color(x, **{name: [np.nan, np.inf, -np.inf]}), x)
+
+
 def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
     def total(x, amounts):
         return jg.adjust_color(x, **dict(zip(STEPS, amounts, strict=True)))[..., 1].sum()

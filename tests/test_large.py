@@ -1,4 +1,4 @@
-"""Sizes at which grids overflow and 32-bit indices wrap."""
+"""Sizes at which grids overflow and 32-bit indices wrap, and the limits beyond them."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
-from helpers import assert_same_bits, noise
+from helpers import assert_same_bits, gradients_of, noise
 from jaxgpu import transforms
 
 
@@ -31,6 +31,49 @@ def test_a_side_of_70000(rng, size):
     assert_same_bits(jg.flip(x, horizontal=True, vertical=True), x[::-1, ::-1])
     assert_same_bits(jg.convert_color(x, "rgb", "bgr"), x[..., ::-1])
     assert_same_bits(jg.crop_resize(x, [size[1], size[0], 0, 0], size), x[::-1, ::-1])
+
+
+def abstract(*shape):
+    return jax.ShapeDtypeStruct(shape, "uint8")
+
+
+@pytest.mark.parametrize(
+    "call, shape, most, message",
+    [
+        (lambda x: jg.flip(x, vertical=True), lambda n: (n, 1, 1, 1), 2**31 - 1, "samples in a"),
+        (lambda x: jg.flip(x, vertical=True), lambda n: (1, n, 1), 2**29, "axis of a sample of x"),
+        (jg.adjust_color, lambda n: (n, 1, 3), 2**29, "axis of a sample of x"),
+        (lambda x: jg.warp(x, np.eye(3)), lambda n: (1, n, 1), 2**22, "each side of x"),
+        (lambda x: jg.resize(x, (1, 1)), lambda n: (n, 1, 1), 2**22, "each side of x"),
+        (lambda x: jg.gaussian_blur(x, 1), lambda n: (n, 1, 1), 2**22, "each side of x"),
+        (lambda x: jg.resize(x, (1, len(x))), lambda n: (n, 1, 1, 1), 2**22, "each side of size"),
+        (
+            lambda x: jg.warp(x[0], np.eye(4), (len(x), 2**15, 1)),
+            lambda n: (n, 1, 1, 1, 1),
+            2**14,
+            "depth times the height",
+        ),
+        (lambda p: jg.sample([[[0.0]]], p), lambda n: (n, 2), 2**29, "axis of a sample of coords"),
+        (lambda p: jg.sample([[[0.0]]], p), lambda n: (n, 2**15, 1, 2), 2**14, "rows of points"),
+        (jg.equalize, lambda n: (n, 2**16, 1), 2**15 - 1, "pixels in an image"),
+    ],
+)
+def test_one_past_each_limit_raises_before_any_work(call, shape, most, message):
+    assert jax.eval_shape(call, abstract(*shape(most))).size
+    with pytest.raises(ValueError, match=rf"{message}.* is limited to 2\*\*"):
+        jax.eval_shape(call, abstract(*shape(most + 1)))
+
+
+def test_gradients_of_a_side_of_70000(rng):
+    """A half turn only reorders, so the image's gradient is the cotangent turned back."""
+    x, cotangent = noise(rng, (2, 70_000, 2, 1))
+    half_turn = transforms.rotation(degrees=180, center=(1, 35_000))
+    for call in (
+        lambda x: jg.warp(x, half_turn),
+        lambda x: jg.crop_resize(x, [2, 70_000, 0, 0], (70_000, 2)),
+    ):
+        (got,) = jax.jit(gradients_of(call))(cotangent, x)
+        assert_same_bits(got, cotangent[::-1, ::-1])
 
 
 def marked(shape):

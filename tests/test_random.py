@@ -232,6 +232,17 @@ def test_the_padded_shift_is_a_window_of_the_padded_image(rng, key):
     assert (matches.sum(1) == 1).all() and len(set(matches.argmax(1))) > 1
 
 
+def test_an_eager_call_is_one_program_and_new_arrays_reuse_it(key, caplog):
+    geometry, never, always = frames(23, 29), jax.numpy.float32(0), jax.numpy.float32(1)
+    with jax.log_compiles():
+        still, moved = (random.shift(key, geometry, 3, p=p) for p in (never, always))
+    assert sum(message.startswith("Compiling") for message in caplog.messages) == 1
+    assert not still.backward[:, :2, 2].any() and abs(moved.backward[:, :2, 2]).max() == 3
+    assert_agree(random.shift(key, geometry, 3, p=np.ones(SHAPE)), moved, 0)
+    with pytest.raises(TypeError):
+        random.shift(key, geometry, 3.0, p=always)
+
+
 def test_errors(key):
     packed = jg.Packed.from_list([photo()])
     for call, error, message in [

@@ -320,7 +320,7 @@ def test_new_sizes_and_matrices_do_not_recompile(rng):
         ({"size": (4, -1)}, ValueError, "size must be two non-negative ints"),
         ({"size": 4}, TypeError, "size must be two"),
         ({"size": (4.5, 4)}, TypeError, "size must be two"),
-        ({"size": (1, 2**22 + 1)}, ValueError, r"limited to 2\*\*22 pixels a side"),
+        ({"size": (1, 2**22 + 1)}, ValueError, r"side of size is limited to 2\*\*22"),
         ({"method": "lanczos3"}, ValueError, "method must be one of 'nearest'.*got 'lanczos3'"),
         ({"border": "mirror"}, ValueError, "border must be one of"),
         ({"fill": [1, 2]}, ValueError, r"fill must be a scalar or \[..., 3\]"),

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry, Motion
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.packed import Packed
@@ -40,7 +41,7 @@ class Color:
         return jnp.broadcast_shapes(*map(np.shape, amounts), np.shape(self.order)[:-1])
 
 
-@matrices.broadcasting
+@compiled
 def apply(
     images: ArrayLike | Padded | Packed,
     geometry: Geometry,
@@ -78,20 +79,20 @@ def apply(
         )
     arguments.check_choice("method", method, filters.METHODS)
     arguments.check_choice("border", border, BORDERS)
-    antialias = arguments.as_static_bool("antialias", antialias)
+    method, antialias = filters.canonical(method, antialias)
     images = jax.tree.map(jnp.asarray, sources.as_images(images))
     images, size = geometry._check_source("images", images)
     resample = functools.partial(_resample, images, geometry, size, method, antialias, border, fill)
-    own, sizes = sources.dtype_of(images), jnp.unstack(geometry.sizes, axis=-1)
+    own = sources.dtype_of(images)
 
     def framed(result: jax.Array) -> Any:
-        return result if geometry.size else sources.with_sizes(result, sizes)
+        return result if geometry.size else sources.with_sizes(result, geometry.sizes)
 
     if color is None:
         return framed(resample(mean, std, dtype))
     # Contrast needs the mean of the whole result, so colour is a second pass. float16 holds bytes
     # to a sixteenth of a level, which an 8-bit result cannot show.
-    dtype = levels.result_dtype(own, mean is not None or std is not None, dtype)
+    dtype = levels.result_dtype(own, mean, std, dtype)
     coarse = own == np.uint8 and dtype in (np.uint8, jnp.bfloat16)
     between = np.float16 if coarse else dtypes.compute_dtype(own, dtype)
     moved = resample(None, None, own if geometry._motion == Motion.WHOLE_PIXELS else between)
@@ -113,7 +114,7 @@ def _resample(
     own, backward = sources.dtype_of(images), geometry.backward
     if geometry._motion == Motion.WHOLE_PIXELS:
         # Every filter gives the pixel itself, so take the fastest.
-        converts = mean is not None or std is not None or (dtype is not None and dtype != own)
+        converts = levels.normalises(mean, std) or (dtype is not None and dtype != own)
         method, antialias = "linear" if converts else "nearest", False
     if geometry._motion <= Motion.ALONG_AXES and border == "constant" and method != "nearest":
         start = backward[..., :2, 2]
@@ -133,8 +134,8 @@ def _resample(
         _bind,
         parameters,
         size=size,
-        method=filters.canonical_method(method, antialias),
-        antialias=antialias and method != "nearest",
+        method=method,
+        antialias=antialias,
         border=TRIM if border == "constant" else border,
         dtype=result_dtype,
     )

@@ -16,10 +16,15 @@ Bounds = float | Sequence[float]
 _TRIES = 10
 
 
-def uniforms(key: jax.Array, shape: Any, count: int) -> Sequence[jax.Array]:
-    """`count` arrays of `shape` in 0..1. Drawn at once, they cost XLA one kernel."""
+def uniforms(key: jax.Array, shape: Any, *counts: int) -> list[jax.Array]:
+    """For each count, `[*shape, count]` draws in 0..1, or `shape` for 1.
+
+    Drawn at once, they cost XLA one kernel.
+    """
     leading = (shape,) if isinstance(shape, int) else tuple(shape)
-    return jnp.unstack(jax.random.uniform(key, (*leading, count), "float32"), axis=-1)
+    drawn = jax.random.uniform(key, (*leading, sum(counts)), "float32")
+    parts = jax.lax.split(drawn, counts, axis=len(leading))
+    return [part[..., 0] if part.shape[-1] == 1 else part for part in parts]
 
 
 def happens(uniform: jax.Array, p: Any) -> jax.Array:
@@ -62,20 +67,19 @@ def positive_bounds(name: str, value: Any) -> tuple[float, float]:
 
 
 def first_fitting_box(
-    key: jax.Array, shape: Any, extents: Any, scale: Any, ratio: Any, margin: int
+    key: jax.Array, shape: Any, extents: Any, scale: Any, ratios: tuple[float, float], margin: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """torchvision's ten tries at a box of whole pixels, `margin` smaller than the frame at least.
 
     Returns the box, whether any try fitted, and a spare uniform draw.
     """
-    areas, log_ratios = as_bounds("scale", scale, least=0), np.log(positive_bounds("ratio", ratio))
-    draws = uniforms(key, shape, 2 * _TRIES + 3)
+    of_area, of_aspect, of_corner, spare = uniforms(key, shape, _TRIES, _TRIES, 2, 1)
     width, height = extents[..., :1], extents[..., 1:]
-    area = width * height * between(jnp.stack(draws[:_TRIES], -1), areas)
-    aspect = jnp.exp(between(jnp.stack(draws[_TRIES : 2 * _TRIES], -1), log_ratios.tolist()))
+    area = width * height * between(of_area, as_bounds("scale", scale, least=0))
+    aspect = jnp.exp(between(of_aspect, np.log(ratios).tolist()))
     w, h = jnp.round(jnp.sqrt(area * aspect)), jnp.round(jnp.sqrt(area / aspect))
     fits = (w > 0) & (h > 0) & (w <= width - margin) & (h <= height - margin)
     first = np.arange(_TRIES) == fits.argmax(-1, keepdims=True)
     sides = jnp.stack([(w * first).sum(-1), (h * first).sum(-1)], -1)
-    corner = whole_number(jnp.stack(draws[-3:-1], -1), extents - sides)
-    return jnp.concatenate([corner, corner + sides], -1), fits.any(-1), draws[-1]
+    corner = whole_number(of_corner, extents - sides)
+    return jnp.concatenate([corner, corner + sides], -1), fits.any(-1), spare

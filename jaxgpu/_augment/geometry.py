@@ -213,12 +213,7 @@ class Geometry:
         fill, _ = arguments.fill_and_dtype(fill, sources.dtype_of(masks), None, True)
         options: Any = {"method": "nearest", "border": border, "fill": fill}
         moved = warp(masks, self.backward, size, inverse=True, **options)
-        if self._canvas.ragged:
-            inside = sources.in_box(jnp.concatenate([0 * self.extents, self.extents], -1), size)
-            moved = jnp.where(
-                inside, moved, jnp.asarray(fill)[..., None, None, :] if fill.ndim else fill
-            )
-        return moved[..., 0]
+        return sources.fill_padding(fill, moved, None if self.size else self.sizes)[..., 0]
 
     @broadcasting
     def points(self, points: ArrayLike) -> tuple[jax.Array, jax.Array]:

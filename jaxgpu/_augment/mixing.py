@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxgpu._augment.draws import happens, uniforms, whole_number
+from jaxgpu._augment.eager import compiled
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.matrices import broadcasting
@@ -71,20 +72,20 @@ def _draw(key: jax.Array, shape: Any, alpha: float, p: ArrayLike) -> tuple[jax.A
     if not alpha > 0:
         raise ValueError(f"alpha must be above 0; got {alpha}")
     of_weights, of_others = jax.random.split(key)
-    chance, *centre = uniforms(of_others, shape, 3)
+    chance, centre = uniforms(of_others, shape, 1, 2)
     if chance.ndim == 0:
         raise ValueError("shape must have a batch axis to mix along; got ()")
     weight = jax.random.beta(of_weights, alpha, alpha, chance.shape, "float32")
-    return jnp.where(happens(chance, p), weight, 1), jnp.stack(centre, -1)
+    return jnp.where(happens(chance, p), weight, 1), centre
 
 
-@broadcasting
+@compiled
 def mixup(key: jax.Array, shape: tuple[int, ...], *, alpha: float = 1, p: ArrayLike = 1) -> Mix:
     """Blends each sample, with probability `p`, by a weight from Beta(`alpha`, `alpha`)."""
     return Mix(_draw(key, shape, alpha, p)[0])
 
 
-@broadcasting
+@compiled
 def cutmix(
     key: jax.Array,
     shape: tuple[int, ...],

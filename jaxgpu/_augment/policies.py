@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxgpu import transforms
 from jaxgpu._augment.draws import happens, uniforms, whole_number
+from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry, Motion
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
@@ -108,8 +109,8 @@ def _draw(
     key: jax.Array, shape: Any, count: int, level: Any, most: Any, p: Any
 ) -> tuple[jax.Array, jax.Array]:
     """`most` has the largest shear, move, turn, change of a factor and loss of bits."""
-    *draws, chance = uniforms(key, shape, 3 * count + 1)
-    pick, sign, uniform = (jnp.stack(draws[i::3], -1) for i in range(3))
+    draws, chance = uniforms(key, shape, 3 * count, 1)
+    pick, sign, uniform = (draws[..., i::3] for i in range(3))
     ops = whole_number(pick, len(_NAMES) - 1).astype("int32") * happens(chance, p)[..., None]
     level = whole_number(uniform, _BINS - 1) if level is None else level
     slope, move, degrees, factor, bits = most
@@ -121,7 +122,7 @@ def _draw(
     return ops, jnp.where(_is(ops, "posterize"), kept, magnitudes)
 
 
-@broadcasting
+@compiled
 def rand_augment(
     key: jax.Array,
     shape: tuple[int, ...],
@@ -140,7 +141,7 @@ def rand_augment(
     return Policy(*_draw(key, shape, num_ops, level[..., None], most, p), relative=True)
 
 
-@broadcasting
+@compiled
 def trivial_augment(key: jax.Array, shape: tuple[int, ...], *, p: ArrayLike = 1) -> Policy:
     """Draws one of 14 operations for each sample, at a random magnitude from the wide ranges."""
     return Policy(*_draw(key, shape, 1, None, (0.99, 32, 135, 0.99, 6), p))

@@ -11,14 +11,14 @@ import numpy as np
 from jaxgpu._augment import draws
 from jaxgpu._augment.apply import Color
 from jaxgpu._augment.draws import Bounds, as_bounds, between, happens, uniforms, whole_number
+from jaxgpu._augment.eager import compiled
 from jaxgpu._core import arguments
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.matrices import broadcasting
 
 _ORDERS = np.array(list(itertools.permutations(range(4))), "int32")
 
 
-@broadcasting
+@compiled
 def color_jitter(
     key: jax.Array,
     shape: tuple[int, ...],
@@ -40,7 +40,7 @@ def color_jitter(
         shuffle: Whether each sample takes the four in a random order.
         p: The probability of all this together.
     """
-    *uniform, turn, order, chance = uniforms(key, shape, 6)
+    *uniform, turn, order, chance = uniforms(key, shape, *[1] * 6)
     taken = happens(chance, p)
     named = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
     factors = {
@@ -56,7 +56,7 @@ def color_jitter(
     )
 
 
-@broadcasting
+@compiled
 def grayscale(key: jax.Array, color: Color | tuple[int, ...], *, p: ArrayLike) -> Color:
     """Ends a `Color`, or the identity of a shape, in grey with probability `p`."""
     shape = color.shape if isinstance(color, Color) else color
@@ -64,16 +64,16 @@ def grayscale(key: jax.Array, color: Color | tuple[int, ...], *, p: ArrayLike) -
     return dataclasses.replace(color, gray=happens(uniforms(key, shape, 1)[0], p) | color.gray)
 
 
-@broadcasting
+@compiled
 def blur(
     key: jax.Array, shape: tuple[int, ...], *, sigma: Bounds = (0.1, 2), p: ArrayLike = 1
 ) -> jax.Array:
     """Sigmas for `gaussian_blur`: within the bounds with probability `p`, and else 0."""
-    uniform, chance = uniforms(key, shape, 2)
+    uniform, chance = uniforms(key, shape, 1, 1)
     return jnp.where(happens(chance, p), between(uniform, as_bounds("sigma", sigma, least=0)), 0)
 
 
-@broadcasting
+@compiled
 def solarize(
     key: jax.Array, shape: tuple[int, ...], threshold: ArrayLike, *, p: ArrayLike
 ) -> jax.Array:
@@ -82,7 +82,7 @@ def solarize(
     return jnp.where(taken, arguments.as_real("threshold", threshold), jnp.inf)
 
 
-@broadcasting
+@compiled
 def erasing(
     key: jax.Array,
     shape: tuple[int, ...],

@@ -1,6 +1,7 @@
 """Random steps of a `Geometry`. Each sample of `geometry.shape` gets its own draw."""
 
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,14 +10,10 @@ import numpy as np
 from jaxgpu import transforms
 from jaxgpu._augment import draws
 from jaxgpu._augment.draws import Bounds, as_bounds, between, happens, uniforms, whole_number
+from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry, Motion
 from jaxgpu._core import arguments, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.matrices import broadcasting
-
-
-def _uniforms(key: jax.Array, geometry: Geometry, count: int) -> list[jax.Array]:
-    return list(uniforms(key, _shape_of(geometry), count))
 
 
 def _shape_of(geometry: Geometry) -> tuple[int, ...]:
@@ -27,7 +24,7 @@ def _shape_of(geometry: Geometry) -> tuple[int, ...]:
     return geometry.shape
 
 
-@broadcasting
+@compiled
 def resized_crop(
     key: jax.Array,
     geometry: Geometry,
@@ -43,9 +40,9 @@ def resized_crop(
         ratio: Bounds on its width over its height.
     """
     shape, extents = _shape_of(geometry), geometry.extents
-    box, found, _ = draws.first_fitting_box(key, shape, extents, scale, ratio, margin=0)
-    # Failing that, the largest central box within the ratios.
     low, high = draws.positive_bounds("ratio", ratio)
+    box, found, _ = draws.first_fitting_box(key, shape, extents, scale, (low, high), margin=0)
+    # Failing that, the largest central box within the ratios.
     sides = jnp.minimum(
         extents, jnp.round(extents[..., ::-1] * np.array([high, 1 / low], "float32"))
     )
@@ -54,33 +51,33 @@ def resized_crop(
     return geometry.crop(jnp.where(found[..., None], box, central), size)
 
 
-@broadcasting
+@compiled
 def crop(key: jax.Array, geometry: Geometry, size: tuple[int, int]) -> Geometry:
     """A window of `size` at whole pixels, anywhere in the frame, or around a smaller one."""
-    uniform = jnp.stack(_uniforms(key, geometry, 2), -1)
+    (uniform,) = uniforms(key, _shape_of(geometry), 2)
     room = geometry.extents - jnp.asarray(arguments.as_size("size", size)[::-1])
     return geometry._then(
         transforms.translation(whole_number(uniform, room)), Motion.WHOLE_PIXELS, size
     )
 
 
-@broadcasting
+@compiled
 def shift(key: jax.Array, geometry: Geometry, pad: int, *, p: ArrayLike = 1) -> Geometry:
     """Moves by up to `pad` whole pixels along each axis, as padding and then cropping would."""
     if operator.index(pad) < 0:
         raise ValueError(f"pad must be at least 0; got {pad}")
-    *uniform, chance = _uniforms(key, geometry, 3)
-    offset = (whole_number(jnp.stack(uniform, -1), 2 * pad) - pad) * happens(chance, p)[..., None]
+    uniform, chance = uniforms(key, _shape_of(geometry), 2, 1)
+    offset = (whole_number(uniform, 2 * pad) - pad) * happens(chance, p)[..., None]
     return geometry._then(transforms.translation(offset), Motion.WHOLE_PIXELS)
 
 
-@broadcasting
+@compiled
 def flip(
     key: jax.Array, geometry: Geometry, *, p: ArrayLike = 0.5, axis: str = "horizontal"
 ) -> Geometry:
     """Mirrors with probability `p`. `axis` is `horizontal` or `vertical`."""
     arguments.check_choice("axis", axis, ("horizontal", "vertical"))
-    flags = happens(_uniforms(key, geometry, 1)[0], p)
+    flags = happens(uniforms(key, _shape_of(geometry), 1)[0], p)
     return geometry.flip(**{axis: flags})
 
 
@@ -89,7 +86,7 @@ def _sometimes(geometry: Geometry, backward: jax.Array, taken: jax.Array) -> Geo
     return geometry._then(jnp.where(taken[..., None, None], backward, identity), Motion.ANY)
 
 
-@broadcasting
+@compiled
 def affine(
     key: jax.Array,
     geometry: Geometry,
@@ -112,7 +109,7 @@ def affine(
         shear_y: Likewise, along y.
         p: The probability of all this together.
     """
-    turn, slant_x, slant_y, zoom, *move, chance = _uniforms(key, geometry, 7)
+    turn, slant_x, slant_y, zoom, move, chance = uniforms(key, _shape_of(geometry), *[1] * 4, 2, 1)
     angle = jnp.deg2rad(between(turn, as_bounds("degrees", degrees, around=0)))
     along_x = jnp.tan(jnp.deg2rad(between(slant_x, as_bounds("shear", shear, around=0))))
     along_y = jnp.tan(jnp.deg2rad(between(slant_y, as_bounds("shear_y", shear_y, around=0))))
@@ -120,19 +117,21 @@ def affine(
     shares = arguments.as_real("translate", translate)
     if shares.shape not in ((), (2,)):
         raise ValueError(f"translate must be a number or (x, y); got shape {shares.shape}")
-    offset = jnp.round((2 * jnp.stack(move, -1) - 1) * shares * geometry.extents)
+    offset = jnp.round((2 * move - 1) * shares * geometry.extents)
 
-    cos, sin = jnp.cos(angle) / zoom, jnp.sin(angle) / zoom
-    unturn = matrices.assemble([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
-    unshear = matrices.assemble([[1 + along_x * along_y, along_x, 0], [along_y, 1, 0], [0, 0, 1]])
+    rows: Any = [[1 + along_x * along_y, along_x], [along_y, 1]]
+    unshear_and_shrink = matrices.assemble([*([a / zoom, b / zoom, 0] for a, b in rows), [0, 0, 1]])
     centre = geometry.extents / 2
     backward = transforms.compose(
-        transforms.translation(-centre - offset), unturn, unshear, transforms.translation(centre)
+        transforms.translation(-centre - offset),
+        transforms.rotation(radians=-angle),
+        unshear_and_shrink,
+        transforms.translation(centre),
     )
     return _sometimes(geometry, backward, happens(chance, p))
 
 
-@broadcasting
+@compiled
 def perspective(
     key: jax.Array, geometry: Geometry, *, distortion: float = 0.5, p: ArrayLike = 1
 ) -> Geometry:
@@ -144,13 +143,13 @@ def perspective(
     """
     if not 0 <= distortion <= 1:
         raise ValueError(f"distortion must be from 0 to 1; got {distortion}")
-    *uniform, chance = _uniforms(key, geometry, 9)
+    uniform, chance = uniforms(key, _shape_of(geometry), 8, 1)
     extents, unit = (
         geometry.extents[..., None, :],
         np.array([[0, 0], [1, 0], [1, 1], [0, 1]], "float32"),
     )
     longest = jnp.floor(distortion * (extents // 2))
-    inwards = whole_number(jnp.stack(uniform, -1).reshape(*geometry.shape, 4, 2), longest)
+    inwards = whole_number(uniform.reshape(*geometry.shape, 4, 2), longest)
     corners = unit * extents
     backward = transforms.from_points(corners + (1 - 2 * unit) * inwards, corners)
     return _sometimes(geometry, backward, happens(chance, p))

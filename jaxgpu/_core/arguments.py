@@ -1,5 +1,6 @@
 """Checks of the arguments that several ops share."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jaxgpu._core import dtypes
-from jaxgpu._core.primitive import Operand
+from jaxgpu._core.primitive import Operand, check_limit
 
 # A JAX or NumPy array, a scalar, or nested lists of them.
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
@@ -29,7 +30,7 @@ def as_array(name: str, value: Any) -> Any:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be an array; {error}") from None
-    if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.number):
+    if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.number):
         raise TypeError(f"{name} must be an array of numbers; got {value!r:.80}")
     return array
 
@@ -37,9 +38,9 @@ def as_array(name: str, value: Any) -> Any:
 def as_real(name: str, value: Any) -> Any:
     """An array of float32, or of float64 where that is given and enabled."""
     array = as_array(name, value)
-    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+    if array.dtype.kind == "c":
         raise TypeError(f"{name} must be real; got {array.dtype}")
-    return array.astype(jax.dtypes.canonicalize_dtype(dtypes.compute_dtype(array.dtype)))
+    return dtypes.cast(array, jax.dtypes.canonicalize_dtype(dtypes.compute_dtype(array.dtype)))
 
 
 def as_boxes(name: str, value: Any) -> Any:
@@ -53,7 +54,7 @@ def as_flags(name: str, value: Any) -> Any:
     array = as_array(name, value)
     if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} must be a bool or an array of bools; got {array.dtype}")
-    return array.astype(bool)
+    return dtypes.cast(array, bool)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
@@ -82,15 +83,14 @@ def as_size(name: str, size: Any, ndim: int = 2) -> tuple[int, ...]:
 
 def as_sampled_size(size: Any, ndim: int = 2) -> tuple[int, ...]:
     sides = as_size("size", size, ndim)
-    check_sampled_sides(sides)
+    check_sampled_sides("size", sides)
+    check_limit("the depth times the height of size", math.prod(sides[:-1]), 29)
     return sides
 
 
-def check_sampled_sides(sides: Sequence[int]) -> None:
-    if any(isinstance(side, int) and side > 2**LOG2_MAX_SAMPLED_SIDE for side in sides):
-        raise ValueError(
-            f"x and size are limited to 2**{LOG2_MAX_SAMPLED_SIDE} pixels a side; got {sides}"
-        )
+def check_sampled_sides(name: str, sides: Sequence[int]) -> None:
+    for side in sides:
+        check_limit(f"each side of {name}", side, LOG2_MAX_SAMPLED_SIDE)
 
 
 def fill_and_dtype(
@@ -102,7 +102,7 @@ def fill_and_dtype(
         return dtypes.narrow(as_array("fill", fill), own_dtype), own_dtype
     dtypes.pixel_dtype("x's dtype", own_dtype)
     result = dtypes.pixel_dtype("dtype", own_dtype if dtype is None else dtype)
-    return as_real("fill", fill).astype(dtypes.compute_dtype(own_dtype, result)), result
+    return dtypes.cast(as_real("fill", fill), dtypes.compute_dtype(own_dtype, result)), result
 
 
 def per_channel(name: str, values: Any, channels: int) -> Operand:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxgpu._core import dtypes
 from jaxgpu._core.kernel import Kernel
 
 Arrays = Sequence[jax.Array]
@@ -134,3 +135,11 @@ class Gradient:
 
 
 Computation = Forward | Tangent | Gradient
+
+
+def widened(computation: Computation) -> Computation:
+    """With float32 in place of a narrower float as the op's result, so that no sum is in that."""
+    if not isinstance(computation, Forward):
+        return dataclasses.replace(computation, of=widened(computation.of))
+    static = ((k, dtypes.widened(v) if k == "dtype" else v) for k, v in computation.static)
+    return Forward(computation.kernel, tuple(static))

@@ -1,5 +1,6 @@
 """Pixel dtypes, their scales, and the rounding between them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,20 +10,21 @@ from jax.typing import DTypeLike
 
 KERNEL_DTYPES = tuple(map(jnp.dtype, ["uint8", "uint16", "float16", "bfloat16", "float32"]))
 PIXEL_DTYPES = (*KERNEL_DTYPES, jnp.dtype("float64"))
+_PIXEL_NAMES = ", ".join(each.name for each in PIXEL_DTYPES)
 
 
 def pixel_dtype(name: str, dtype: DTypeLike) -> np.dtype:
     """Checks that `dtype` is one that pixel arithmetic is defined for."""
-    accepted = ", ".join(each.name for each in PIXEL_DTYPES)
     try:
         checked = jnp.dtype(dtype)
     except TypeError:
-        raise TypeError(f"{name} must be one of {accepted}; got {dtype!r}") from None
+        raise TypeError(f"{name} must be one of {_PIXEL_NAMES}; got {dtype!r}") from None
     if checked not in PIXEL_DTYPES:
-        raise TypeError(f"{name} must be one of {accepted}; got {checked}")
+        raise TypeError(f"{name} must be one of {_PIXEL_NAMES}; got {checked}")
     return jax.dtypes.canonicalize_dtype(checked)
 
 
+@functools.cache
 def is_float(dtype: DTypeLike) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
 
@@ -41,6 +43,7 @@ def full_scale(dtype: np.dtype) -> int:
     return int(jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 1
 
 
+@functools.cache
 def compute_dtype(*dtypes: np.dtype) -> np.dtype:
     return jnp.dtype("float64" if jnp.dtype("float64") in dtypes else "float32")
 
@@ -48,6 +51,12 @@ def compute_dtype(*dtypes: np.dtype) -> np.dtype:
 def widened(dtype: np.dtype) -> np.dtype:
     """float32 in place of the narrower floats, whose derivatives are added up in it."""
     return compute_dtype(dtype) if is_float(dtype) else dtype
+
+
+def cast(array: Any, dtype: DTypeLike) -> Any:
+    """Spares an eager call JAX's `astype`, which takes as long as a dispatch even to do nothing."""
+    settled = array.dtype == dtype and not getattr(array, "weak_type", False)
+    return array if settled else array.astype(dtype)
 
 
 def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
@@ -63,7 +72,7 @@ def resampled(values: jax.Array, source: np.dtype, result: np.dtype, nearest: bo
 def narrow(values: Any, dtype: np.dtype) -> Any:
     """Casts JAX or NumPy values. Integers round to nearest and saturate, and NaN becomes 0."""
     if not jnp.issubdtype(dtype, jnp.integer) or values.dtype in (bool, dtype):
-        return values.astype(dtype)
+        return cast(values, dtype)
     xp = values.__array_namespace__()
     limits = jnp.iinfo(dtype)
     low: Any

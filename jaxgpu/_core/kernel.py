@@ -21,6 +21,7 @@ class GradientHandler:
     gradient it adds up itself. Any other's comes as partial sums, which need no atomics.
     """
 
+    # It is asked only if the image and the cotangent have dtypes that kernels take.
     attributes: Attributes
     # From the shape of one sample's result, how many partial sums each parameter has.
     parts: Callable[[tuple[int, ...]], Sequence[int]]
@@ -50,6 +51,10 @@ class Kernel:
     @property
     def gradient_target(self) -> str:
         return f"{self.target}_gradient"
+
+    @property
+    def targets(self) -> list[str]:
+        return [self.target, self.gradient_target] if self.gradient else [self.target]
 
 
 def columns_of_strips(result_shape: tuple[int, ...]) -> int:

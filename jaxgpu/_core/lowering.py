@@ -10,7 +10,15 @@ import numpy as np
 from jax.interpreters import mlir
 
 from jaxgpu._core import dtypes, native, sharding
-from jaxgpu._core.computations import Arrays, Computation, Forward, Gradient, batch_of, samples
+from jaxgpu._core.computations import (
+    Arrays,
+    Computation,
+    Forward,
+    Gradient,
+    batch_of,
+    samples,
+    widened,
+)
 
 # A handler follows up to four runs of broadcast axes, and this many axes cannot hold more.
 _MAX_BROADCAST_NDIM = 8
@@ -26,8 +34,11 @@ def _lower_untyped(function: Callable[..., Arrays], ctx: Any, avals: Any, values
 def to_definition(
     ctx: Any, *values: Any, computation: Computation, batch_ndim: int, **_: Any
 ) -> Any:
+    is_derivative = not isinstance(computation, Forward)
+    computation = widened(computation) if is_derivative else computation
+
     def evaluate(*arrays: jax.Array) -> Arrays:
-        if not isinstance(computation, Forward):
+        if is_derivative:
             arrays = tuple(array.astype(dtypes.widened(array.dtype)) for array in arrays)
         results = computation.evaluate(arrays, batch_of(arrays, batch_ndim))
         return [each.astype(aval.dtype) for each, aval in zip(results, ctx.avals_out, strict=True)]
@@ -62,8 +73,9 @@ def to_handler(
                 results = [*ctx.avals_out, *scratch]
                 return call.lower(kernel.target, values, shapes, results, attributes)[:1]
         case Gradient(Forward(kernel) as op) as gradient if kernel.gradient:
-            attributes = kernel.gradient.attributes(*operands[:-1], **op.options)
-            if attributes is not None and dtypes.has_kernels(operands[0].dtype, operands[-1].dtype):
+            typed = dtypes.has_kernels(operands[0].dtype, operands[-1].dtype)
+            attributes = kernel.gradient.attributes(*operands[:-1], **op.options) if typed else None
+            if attributes is not None:
                 parts = kernel.gradient.parts(operands[-1].shape)
                 target = kernel.gradient_target
                 return _lower_gradient(

@@ -99,7 +99,7 @@ class Packed(ArrayFields):
             for i, (h, w, start) in enumerate(clamped)
         ]
 
-    def operands(self) -> tuple[Operand, list[Operand]]:
+    def _operands(self) -> tuple[Operand, list[Operand]]:
         """The buffer as one row of pixels a shard, and each image's height, width and offset."""
         self._check()
         placements = jnp.concatenate(
@@ -107,7 +107,9 @@ class Packed(ArrayFields):
         )
         return Operand("x", self.data[:, None, None], 3), [Operand("x", placements, 1)]
 
-    def bind(self, bind: Callable[..., jax.Array], *operands: Operand, **options: Any) -> jax.Array:
+    def _bind(
+        self, bind: Callable[..., jax.Array], *operands: Operand, **options: Any
+    ) -> jax.Array:
         """Calls a primitive with the batch split into shards, and the images of each."""
         pixels, *others = operands
         count, shards = self.sizes.shape[0], self.data.shape[0]

@@ -74,6 +74,6 @@ class Padded(ArrayFields):
         data, sizes = np.asarray(self.data), np.maximum(np.asarray(self.sizes), 0)
         return [data[i][: sizes[i][0], : sizes[i][1]] for i in np.ndindex(data.shape[:-3])]
 
-    def operands(self) -> tuple[Operand, list[Operand]]:
+    def _operands(self) -> tuple[Operand, list[Operand]]:
         self._check()
         return Operand("x", self.data, 3), [Operand("x.sizes", self.sizes.astype(jnp.int32), 1)]

@@ -6,6 +6,7 @@ The last `local_ndim` batch axes stay whole on each device, so broadcasting alon
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +40,13 @@ def batch_shape(operands: Sequence[Operand]) -> tuple[int, ...]:
         raise ValueError(f"leading axes must broadcast together; got {shapes}") from None
 
 
+def check_limit(what: str, count: Any, log2: int, inclusive: bool = True) -> None:
+    if isinstance(count, int) and count > 2**log2 - (not inclusive):
+        raise ValueError(
+            f"{what} is limited to 2**{log2}{'' if inclusive else ' - 1'}; got {count}"
+        )
+
+
 def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
     """Returns a function of `Operand`s and static options that binds the new primitive."""
     primitive = primitives[kernel] = Primitive(kernel.target)
@@ -70,7 +78,13 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
     mlir.register_lowering(primitive, lowering.to_cuda, platform="cuda")
 
     def call(*operands: Operand, local_ndim: int = 0, **options: Any) -> jax.Array:
-        batch_ndim = len(batch_shape(operands))
+        batch = batch_shape(operands)
+        batch_ndim = len(batch)
+        # The handlers' own limits, here for every platform and before anything is allocated.
+        check_limit("the number of samples in a batch", math.prod(batch), 31, inclusive=False)
+        for operand in operands:
+            for side in operand.array.shape[len(operand.batch) :]:
+                check_limit(f"each axis of a sample of {operand.name}", side, 29)
         arrays = [
             jnp.expand_dims(operand.array, range(batch_ndim - len(operand.batch)))
             for operand in operands

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxgpu._core import arguments
 from jaxgpu._core.containers import ArrayFields
+from jaxgpu._core.matrices import broadcasting
 from jaxgpu._core.packed import Packed, clamp_placement
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand
@@ -32,7 +33,7 @@ def unpack(x: Images, rank: int = 3) -> tuple[Operand, list[Operand]]:
             "one. Use a Padded."
         )
     if isinstance(x, Padded):
-        return x.operands()
+        return x._operands()
     if x.ndim < rank:
         layout = "[..., H, W, C]" if rank == 3 else "[..., D, H, W, C]"
         raise ValueError(f"x must be {layout}; got shape {x.shape}")
@@ -51,10 +52,10 @@ def sample_from(
     if rank == 4 and isinstance(x, ArrayFields):
         raise ValueError(f"3-D coordinates need a volume, but x is a {type(x).__name__} of images")
     if isinstance(x, Packed) and not keep_size:
-        pixels, sizes = x.operands()
-        return x.bind(bind, pixels, *parameters, *sizes, **options)
+        pixels, sizes = x._operands()
+        return x._bind(bind, pixels, *parameters, *sizes, **options)
     pixels, sizes = unpack(x, rank)
-    arguments.check_sampled_sides(pixels.array.shape[-rank:-1])
+    arguments.check_sampled_sides("x", pixels.array.shape[-rank:-1])
     result = bind(pixels, *parameters, *sizes, **options)
     return like(x, result) if keep_size else result
 
@@ -76,7 +77,7 @@ def channels_of(x: Images) -> int:
 
 def sizes_of(x: Images) -> Sequence[Any]:
     """The height and width of each sample, as ops read them."""
-    pixels, sizes = x.operands() if isinstance(x, Packed) else unpack(x)
+    pixels, sizes = x._operands() if isinstance(x, Packed) else unpack(x)
     return Sample(pixels.array, sizes[0].array).extents if sizes else pixels.array.shape[-3:-1]
 
 
@@ -95,12 +96,25 @@ def in_box(box: jax.Array, size: Sequence[int]) -> jax.Array:
     return (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
 
 
-def with_sizes(images: jax.Array, sizes: Sequence[jax.Array]) -> Padded:
-    """Makes a `Padded` of images and their heights and widths, and zeroes its padding."""
-    height, width = sizes
-    frame = jnp.stack([0 * width, 0 * height, width, height], axis=-1).astype("float32")
-    data = jnp.where(in_box(frame, images.shape[-3:-1]), images, jnp.zeros((), images.dtype))
-    return Padded(data, jnp.broadcast_to(jnp.stack(sizes, axis=-1), (*data.shape[:-3], 2)))
+@broadcasting
+def fill_padding(value: Any, images: jax.Array, sizes: jax.Array | None) -> jax.Array:
+    """Sets what is beyond the `[..., 2]` sizes of images to `value`, a scalar or `[..., C]`."""
+    if sizes is None:
+        return images
+    height, width = jnp.unstack(sizes[..., None, None, None, :], axis=-1)
+    y, x, _ = jnp.indices((*images.shape[-3:-1], 1), "int32", sparse=True)
+    value = jnp.atleast_1d(jnp.asarray(value, images.dtype))[..., None, None, :]
+    return jnp.where((y < height) & (x < width), images, value)
+
+
+def zero_padding(images: jax.Array, sizes: jax.Array | None) -> jax.Array:
+    return fill_padding(0, images, sizes)
+
+
+def with_sizes(images: jax.Array, sizes: jax.Array) -> Padded:
+    """Makes a `Padded` of images and their `[..., 2]` sizes, and zeroes its padding."""
+    data = zero_padding(images, sizes)
+    return Padded(data, jnp.broadcast_to(sizes, (*data.shape[:-3], 2)))
 
 
 class Sample:
@@ -122,11 +136,3 @@ class Sample:
             flat = self.offset + indices[0] * self.extents[1] + indices[1]
             indices = 0, jnp.minimum(flat, self.pixels.shape[1] - 1)
         return self.pixels.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def zero_padding(image: jax.Array, sizes: jax.Array | None) -> jax.Array:
-    if sizes is None:
-        return image
-    rows = jnp.arange(image.shape[0], dtype=jnp.int32)[:, None, None] < sizes[0]
-    columns = jnp.arange(image.shape[1], dtype=jnp.int32)[None, :, None] < sizes[1]
-    return jnp.where(rows & columns, image, jnp.zeros((), image.dtype))

@@ -37,8 +37,9 @@ def asarray(obj: Any, *, copy: bool | None = None) -> jax.Array:
         if protocols.speaks_dlpack(obj):
             kind, ordinal = obj.__dlpack_device__()
             if kind in devices.ON_GPU:
-                return _from_device(ordinal, functools.partial(protocols.take_dlpack, obj), copy)
-            tensor, producer = protocols.take_dlpack(obj, None), None
+                take = functools.partial(protocols.take_dlpack, obj, copy)
+                return _from_device(ordinal, take, copy)
+            tensor, producer = protocols.take_dlpack(obj, copy, None), None
         else:
             tensor, producer = protocols.take_otherwise(obj, copy)
         try:

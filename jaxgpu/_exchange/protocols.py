@@ -25,15 +25,20 @@ def speaks_dlpack(obj: Any) -> bool:
     )
 
 
-def take_dlpack(obj: Any, stream: int | None) -> Any:
+def take_dlpack(obj: Any, copy: bool | None, stream: int | None) -> Any:
     if stream and type(obj).__module__ == "torch":
         # PyTorch takes twice as long to make a stream wait.
         tensor = core.Tensor.from_capsule(obj.__dlpack__(stream=-1))
         return after(tensor, streams.torch_stream(tensor.device[1]).handle, stream)
+    # Unless it is told not to, a producer may hand over a copy.
+    demand = {"copy": False} if copy is False else {}
     try:
-        capsule = obj.__dlpack__(stream=stream, max_version=(1, 1))
+        capsule = obj.__dlpack__(stream=stream, max_version=(1, 1), **demand)
     except TypeError:
         capsule = obj.__dlpack__(stream=stream)
+    except BufferError as error:
+        allow_copy(copy, f"its producer says: {error}")
+        raise
     return core.Tensor.from_capsule(capsule)
 
 

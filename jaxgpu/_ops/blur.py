@@ -97,19 +97,15 @@ def _definition(
     return dtypes.rescale(values, x.dtype, dtype)
 
 
-def _gradient_attributes(
-    x: jax.ShapeDtypeStruct, *_: Any, radius: int, border: str, dtype: np.dtype
-) -> dict[str, Any] | None:
-    if not dtypes.has_kernels(x.dtype, dtype):
-        return None
+def _filter_attributes(*_: Any, radius: int, border: str, **__: Any) -> dict[str, Any]:
     return {"radius": np.int32(radius), "border": np.int32(BORDERS.index(border))}
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
-    return _gradient_attributes(x, **options) if separable.fits_kernel(x, 0) else None
+    return _filter_attributes(**options) if separable.fits_kernel(x, 0, options["dtype"]) else None
 
 
-_gradient = GradientHandler(_gradient_attributes, lambda out: [columns_of_strips(out) * out[-1]])
+_gradient = GradientHandler(_filter_attributes, lambda out: [columns_of_strips(out) * out[-1]])
 _bind = define_primitive(
     Kernel("gaussian_blur", _definition, sources.resampled_type, _attributes, _gradient)
 )

@@ -27,9 +27,9 @@ def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> Any:
 @jax.jit
 @matrices.broadcasting
 def _erase(x: jax.Array | Padded, box: jax.Array, fill: jax.Array) -> Any:
-    pixels, _ = sources.unpack(x)
+    pixels, sizes = sources.unpack(x)
     color = arguments.per_channel("fill", fill, pixels.array.shape[-1])
     batch_shape([pixels, Operand("box", box, 1), color])
     inside = sources.in_box(box, pixels.array.shape[-3:-1])
     erased = jnp.where(inside, color.array[..., None, None, :], pixels.array)
-    return sources.with_sizes(erased, sources.sizes_of(x)) if isinstance(x, Padded) else erased
+    return sources.like(x, sources.zero_padding(erased, sizes[0].array if sizes else None))

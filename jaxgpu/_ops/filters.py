@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._core import matrices
+from jaxgpu._core import arguments, matrices
 from jaxgpu._ops import borders
 
 # Exported modules store a method's place in this list.
@@ -30,6 +30,8 @@ class Filter(NamedTuple):
     tap: Callable[[Any], tuple[jax.Array, jax.Array, jax.Array]]
     # False for an output that is `fill`.
     live: jax.Array
+    # For an axis of that many pixels, padding included, which of them a live output reads.
+    covers: Callable[[int], jax.Array]
 
 
 class Span(NamedTuple):
@@ -62,9 +64,10 @@ class Span(NamedTuple):
         return whole, rest - jnp.floor(rest)
 
 
-def canonical_method(method: str, antialias: bool) -> str:
-    """In PyTorch and in jax.image alike, antialiasing changes PyTorch's filter."""
-    return "cubic" if method == "cubic-pytorch" and antialias else method
+def canonical(method: str, antialias: Any) -> tuple[str, bool]:
+    """`nearest` ignores antialiasing. In PyTorch and in jax.image it changes PyTorch's filter."""
+    antialias = arguments.as_static_bool("antialias", antialias) and method != "nearest"
+    return "cubic" if method == "cubic-pytorch" and antialias else method, antialias
 
 
 def _sin_pi(x: jax.Array) -> jax.Array:
@@ -127,7 +130,13 @@ def box_filter(span: Span, count: int, extent: Any, method: str, antialias: bool
         weight = jnp.where(counts, weigh(method, distance, width), 0)
         return borders.fold_index(index, extent, "edge")[0], weight, counts
 
-    return Filter(jnp.where(live, last - first + 1, 0).max(), tap, live)
+    @matrices.broadcasting
+    def covers(side: int) -> jax.Array:
+        start, end = (borders.fold_index(each, extent, "edge")[0] for each in (first, last))
+        steps = jnp.zeros(side + 1, "int32").at[jnp.stack([start, end + 1])]
+        return steps.add(live.astype("int32") * np.array([[1], [-1]], "int32")).cumsum()[:-1] > 0
+
+    return Filter(jnp.where(live, last - first + 1, 0).max(), tap, live, covers)
 
 
 def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, border: str) -> Filter:
@@ -137,6 +146,7 @@ def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, bord
     sigmas = 6 if sigma.dtype == "float32" else 9
     reach = jnp.where(sigma > 0.125, jnp.minimum(sigmas * sigma, radius), 0).astype("int32")
     outputs = jnp.arange(count, dtype="int32")
+    live = outputs < extent
 
     @matrices.broadcasting
     def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -144,6 +154,6 @@ def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, bord
             n <= 2 * reach, jnp.exp(-0.5 * ((n - reach).astype(sigma.dtype) / sigma) ** 2), 0
         )
         pixel, inside = borders.fold_index(outputs + (n - reach), extent, border)
-        return pixel, jnp.broadcast_to(weight, pixel.shape), inside & (n <= 2 * reach)
+        return pixel, jnp.broadcast_to(weight, pixel.shape), live & inside & (n <= 2 * reach)
 
-    return Filter(2 * reach + 1, tap, outputs < extent)
+    return Filter(2 * reach + 1, tap, live, lambda _: live)

@@ -17,6 +17,7 @@ from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
 from jaxgpu._ops import color_math, levels
 
 STEPS = ("brightness", "contrast", "saturation", "hue")
+_NO_CHANGE = (1, 1, 1, 0)
 _GRAY_WEIGHTS = np.array([[0.2989, 0.587, 0.114]])
 
 
@@ -38,6 +39,7 @@ def adjust_color(
     Args:
         x: `[..., H, W, 3]` in RGB, `[..., H, W, 1]` in grey, or a `Padded`. NaN counts as 0.
         brightness: A factor: a scalar, or an array that broadcasts against the leading axes.
+            One that is not finite changes nothing.
         contrast: Likewise, on the difference from the image's mean grey.
         saturation: Likewise, on the difference from the pixel's grey.
         hue: Likewise, but added, and in turns.
@@ -60,7 +62,7 @@ def adjust_color(
         None if order is None else _check_order(arguments.as_array("order", order)),
         arguments.as_flags("gray", gray),
         *levels.mean_and_std(mean, std),
-        levels.result_dtype(own, mean is not None or std is not None, dtype),
+        levels.result_dtype(own, mean, std, dtype),
     )
 
 
@@ -86,6 +88,7 @@ def _adjust_color(
     channels = pixels.array.shape[-1]
     if channels not in (1, 3):
         raise ValueError(f"x must have 1 or 3 channels; got shape {pixels.array.shape}")
+    amounts = list(map(jnp.where, map(jnp.isfinite, amounts), amounts, _NO_CHANGE))
     parameters = [
         *(Operand(name, amount, 0) for name, amount in zip(STEPS, amounts, strict=True)),
         Operand("order", jnp.arange(4) if order is None else order, 1),

@@ -12,7 +12,12 @@ from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.primitive import batch_shape
 
 
-def result_dtype(own: np.dtype, normalised: bool, dtype: DTypeLike | None) -> np.dtype:
+def normalises(mean: Any, std: Any) -> bool:
+    return mean is not None or std is not None
+
+
+def result_dtype(own: np.dtype, mean: Any, std: Any, dtype: DTypeLike | None) -> np.dtype:
+    normalised = normalises(mean, std)
     default = dtypes.compute_dtype(own) if normalised else own
     result = dtypes.pixel_dtype("dtype", default if dtype is None else dtype)
     if normalised and not dtypes.is_float(result):
@@ -36,9 +41,9 @@ def check(
     dtype: DTypeLike | None,
 ) -> tuple[Any, np.dtype]:
     """Returns the rows, only `fill` if there is no mean or std, and the result's dtype."""
-    own, normalised = sources.dtype_of(x), mean is not None or std is not None
+    own, normalised = sources.dtype_of(x), normalises(mean, std)
     if normalised:
-        dtype = result_dtype(own, True, dtype)
+        dtype = result_dtype(own, mean, std, dtype)
     fill, checked = arguments.fill_and_dtype(fill, own, dtype, nearest and not normalised)
     rows = (fill, *mean_and_std(mean, std)) if normalised else (fill,)
     return _stack(rows, sources.channels_of(x)), checked
@@ -48,7 +53,7 @@ def check(
 def _stack(levels: tuple[Any, ...], channels: int) -> Any:
     """Host values become one constant, which costs no kernel."""
     rows = [
-        arguments.per_channel(name, level.astype(levels[0].dtype), channels)
+        arguments.per_channel(name, dtypes.cast(level, levels[0].dtype), channels)
         for name, level in zip(("fill", "mean", "std"), levels, strict=False)
     ]
     batch_shape(rows)

@@ -15,7 +15,7 @@ from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
 from jaxgpu._ops import borders, levels, separable
-from jaxgpu._ops.filters import METHODS, Span, box_filter, canonical_method
+from jaxgpu._ops.filters import METHODS, Span, box_filter, canonical
 
 FITS = ("stretch", "pad", "crop")
 
@@ -104,10 +104,9 @@ def _check(
 ) -> tuple[Any, _Options]:
     """Returns the rows of `fill`, `mean` and `std`, and the static options."""
     arguments.check_choice("method", method, METHODS)
-    antialias = arguments.as_static_bool("antialias", antialias)
     rows, result_dtype = levels.check(x, method == "nearest", fill, mean, std, dtype)
     sides = arguments.as_sampled_size(size)
-    return rows, _Options(sides, canonical_method(method, antialias), antialias, result_dtype)
+    return rows, _Options(sides, *canonical(method, antialias), result_dtype)
 
 
 def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: str) -> jax.Array:
@@ -188,19 +187,14 @@ def _definition(
     return levels.finish(values, rows, x.dtype, dtype, method == "nearest")
 
 
-def _gradient_attributes(
-    x: jax.ShapeDtypeStruct, *_: Any, method: str, antialias: bool, dtype: np.dtype, **__: Any
-) -> dict[str, Any] | None:
-    if not dtypes.has_kernels(x.dtype, dtype):
-        return None
+def _filter_attributes(*_: Any, method: str, antialias: bool, **__: Any) -> dict[str, Any]:
     return {"method": np.int32(METHODS.index(method)), "antialias": antialias}
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
+    fits = separable.fits_kernel(x, options["size"][1], options["dtype"])
     # Nearest is one gather, which XLA fuses with whatever follows.
-    if options["method"] == "nearest" or not separable.fits_kernel(x, options["size"][1]):
-        return None
-    return _gradient_attributes(x, **options)
+    return _filter_attributes(**options) if fits and options["method"] != "nearest" else None
 
 
 def _parts(result_shape: tuple[int, ...]) -> list[int]:
@@ -208,7 +202,7 @@ def _parts(result_shape: tuple[int, ...]) -> list[int]:
     return [columns * result_shape[-1], 0, columns]
 
 
-_gradient = GradientHandler(_gradient_attributes, _parts)
+_gradient = GradientHandler(_filter_attributes, _parts)
 _bind = define_primitive(
     Kernel("resize", _definition, sources.resampled_type, _attributes, _gradient)
 )

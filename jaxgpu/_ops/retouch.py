@@ -11,7 +11,7 @@ from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._core.primitive import Operand, check_limit, define_primitive
 from jaxgpu._ops import mapping, point_sampling
 from jaxgpu._ops.retouch_math import Picture
 
@@ -83,8 +83,7 @@ def retouch(
     """Gives each sample its `choice` of OPERATIONS, which is among `operations`."""
     dtype = dtypes.compute_dtype(dtypes.pixel_dtype("x's dtype", sources.dtype_of(x)))
     height, width, channels = sources.unpack(x)[0].array.shape[-3:]
-    if isinstance(height * width, int) and height * width >= 2**31:
-        raise ValueError(f"x is limited to 2**31 - 1 pixels an image; got {height} x {width}")
+    check_limit("the number of pixels in an image of x", height * width, 31, inclusive=False)
     parameters = [
         Operand(name, choice.astype("int32"), 0),
         Operand(name, amount.astype(dtype), 0),

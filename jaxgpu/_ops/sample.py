@@ -1,6 +1,7 @@
 """Reads images and volumes at given points."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._core.primitive import Operand, check_limit, define_primitive
 from jaxgpu._ops import point_sampling
 from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS
@@ -63,6 +64,8 @@ def _sample(
             f"coords must have all of x's batch axes, {batch}, with size 1 to share points; got "
             f"shape {coords.shape}"
         )
+    rows = math.prod(coords.shape[len(batch) : -2])
+    check_limit("the number of rows of points in a sample of coords", rows, 29)
     coords = coords.astype(dtypes.compute_dtype(sources.dtype_of(x), dtype))
     parameters = [
         Operand("coords", coords, coords.ndim - len(batch)),

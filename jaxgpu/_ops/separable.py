@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._core import arguments
+from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.series import sum_of_terms
 from jaxgpu._core.sources import Sample
 from jaxgpu._ops.filters import Filter, weighted
@@ -17,9 +17,9 @@ _UNROLLED = 4
 _MAX_KERNEL_CHANNELS, _MAX_KERNEL_ROW = 512, 2**29
 
 
-def fits_kernel(x: jax.ShapeDtypeStruct, result_width: int) -> bool:
+def fits_kernel(x: jax.ShapeDtypeStruct, result_width: int, dtype: np.dtype) -> bool:
     _, width, channels = x.shape
-    if not isinstance(channels, int):
+    if not isinstance(channels, int) or not dtypes.has_kernels(x.dtype, dtype):
         return False
     widths = [n for n in (width, result_width) if isinstance(n, int)]
     row = channels * min(max(widths, default=0), 2**arguments.LOG2_MAX_SAMPLED_SIDE)
@@ -63,16 +63,23 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
         return lambda pixel: jnp.take(values, pixel, axis, mode="clip")
 
     if image.offset is None:
-        rows = _weighted_mean(down, 0, take(image.pixels, 0), dtype)
+        # The first pass spans every column. A NaN in one that no output reads would reach the
+        # derivatives of its weights, as 0 times NaN.
+        covered, read_rows = across.covers(image.pixels.shape[1]), take(image.pixels, 0)
+        rows = _weighted_mean(
+            down, 0, lambda row: jnp.where(covered[None, :, None], read_rows(row), 0), dtype
+        )
         values = _weighted_mean(across, 1, take(rows, 1), dtype)
     else:
         # A packed image has no static width for an intermediate, so each output reads its window.
-        def read_rows(rows: jax.Array) -> jax.Array:
-            return _weighted_mean(
-                across, 1, lambda columns: image.read(rows[:, None], columns[None]), dtype
-            )
+        def read_windows(rows: jax.Array) -> jax.Array:
+            def read(columns: jax.Array) -> jax.Array:
+                pixels = image.read(rows[:, None], columns[None])
+                return jnp.where(down.live[:, None, None], pixels, 0)
 
-        values = _weighted_mean(down, 0, read_rows, dtype)
+            return _weighted_mean(across, 1, read, dtype)
+
+        values = _weighted_mean(down, 0, read_windows, dtype)
     return jnp.where(
         down.live[:, None, None] & across.live[None, :, None], values, fill[None, None]
     )

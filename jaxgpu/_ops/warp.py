@@ -56,7 +56,7 @@ def warp(
     """
     arguments.check_choice("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
-    antialias = arguments.as_static_bool("antialias", antialias) and method != "nearest"
+    method, antialias = filters.canonical(method, antialias)
     x, matrix = sources.as_images(x), arguments.as_real("matrix", matrix)
     if matrix.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
         raise ValueError(
@@ -72,7 +72,7 @@ def warp(
         fill,
         None if size is None else arguments.as_sampled_size(size, matrix.shape[-1] - 1),
         arguments.as_static_bool("inverse", inverse),
-        filters.canonical_method(method, antialias),
+        method,
         border,
         antialias,
         result_dtype,
