@@ -50,6 +50,10 @@ class Driver {
   virtual int exchange_capture_mode(int mode) = 0;
   // For the legacy stream: whether any blocking stream is.
   virtual bool is_capturing(Stream stream) = 0;
+  // Whether work on `stream` goes into a graph, which that on the legacy stream never does.
+  bool is_captured(Stream stream) {
+    return stream.handle != Stream::kLegacy && is_capturing(stream);
+  }
 
   virtual Stream create_stream(int device, bool blocking) = 0;
   virtual Event create_event(int device) = 0;

@@ -65,7 +65,7 @@ bool flush(std::optional<double> timeout) {
 
 bool record_stream(uintptr_t address, int device, uintptr_t handle, nb::handle keep) {
   const Stream stream = {device, handle};
-  const bool capturing = handle != Stream::kLegacy && cuda_driver().is_capturing(stream);
+  const bool capturing = cuda_driver().is_captured(stream);
   std::vector<std::unique_ptr<Lease, void (*)(void*)>> held;
   for (Lease* lease : queue().add_stream(address, stream, [&] { return python_owner(keep); })) {
     held.emplace_back(lease, ReleaseQueue::drop);
@@ -112,8 +112,7 @@ void bind_queue(nb::module_& module) {
   module.def("exchange_capture_mode",
              [](int mode) { return cuda_driver().exchange_capture_mode(mode); });
   module.def("is_capturing", [](int device, uintptr_t stream) {
-    // The legacy stream cannot be captured, and only reports the captures of others.
-    return stream != Stream::kLegacy && cuda_driver().is_capturing({device, stream});
+    return cuda_driver().is_captured({device, stream});
   });
   module.def("order", [](int device, uintptr_t producer, uintptr_t consumer) {
     return queue().markers().order({device, producer}, {device, consumer});

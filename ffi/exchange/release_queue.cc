@@ -107,10 +107,7 @@ void ReleaseQueue::attach_to_capture(Lease* lease, Stream stream) {
 
 void ReleaseQueue::keep_alive(Owner owner, Stream stream) {
   const std::unique_ptr<Lease, void (*)(void*)> lease(lend({{owner}, 0, 0, {stream}}), drop);
-  // The legacy stream cannot be captured, and only reports the captures of others.
-  if (stream.handle != Stream::kLegacy && driver_.is_capturing(stream)) {
-    attach_to_capture(lease.get(), stream);
-  }
+  if (driver_.is_captured(stream)) attach_to_capture(lease.get(), stream);
 }
 
 void ReleaseQueue::note_error(const std::string& message) {

@@ -24,10 +24,12 @@ cudaError_t launch(void (*kernel)(Params...), Grid grid, cudaStream_t stream,
   // Grids are one-dimensional, because the other two dimensions stop at 65,535.
   if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
 
-  constexpr int kDefaultSharedLimit = 48 << 10;
+  // The limit belongs to the kernel, not to a launch, so it is always raised to the same value:
+  // what every card allows. A lower one would fail another thread's launch, or a captured one.
+  constexpr int kDefaultSharedLimit = 48 << 10, kSharedLimit = 64 << 10;
   if (grid.shared_bytes > kDefaultSharedLimit) {
-    const cudaError_t error = cudaFuncSetAttribute(
-        kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes);
+    const cudaError_t error =
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit);
     if (error != cudaSuccess) return error;
   }
 

@@ -56,7 +56,7 @@ class ShortRows {
  private:
   static constexpr int kWords = ceil_div(kTaps * kChannels, 4), kRowsAhead = 2;
 
-  // Only words that hold a wanted byte are read, so none lies beyond the buffer. A prefetch may.
+  // Only words that hold a wanted byte are read. A prefetch may lie beyond the buffer.
   __device__ __forceinline__ void load() {
     const auto* words = reinterpret_cast<const uint32_t*>(base_ + (at_ & ~3u));
 #pragma unroll
@@ -74,7 +74,7 @@ class ShortRows {
 };
 
 // The same for any number of taps: for the odd sample that is much wider than guessed, tiny or
-// huge.
+// huge, and for the pixels in a buffer's last word where that is not whole.
 template <int kChannels>
 struct LongRows {
   const Image& image;
@@ -175,7 +175,8 @@ __device__ __forceinline__ void walk_down(SourceRows source, const ResultRow* ro
 template <int kChannels>
 __global__ __launch_bounds__(kMaxThreads,
                              4) void resize_columns(const __grid_constant__ ResizeParams p,
-                                                    const __grid_constant__ Tiling tiling) {
+                                                    const __grid_constant__ Tiling tiling,
+                                                    const uint8_t* end_of_words) {
   const Tile tile = tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   const BoxFilter down(p, tile.plane, 1, image.height);
@@ -224,7 +225,12 @@ __global__ __launch_bounds__(kMaxThreads,
     const auto walk_short = [&]<int kTaps>() {
       walk(ShortRows<kChannels, kTaps>(image, reach, across.slope(), top));
     };
-    if (taps > kMaxRegisterTaps || image.width < kMaxRegisterTaps ||
+    // ShortRows loads whole words, one row ahead.
+    const int bottom = *origin + static_cast<int>(rows[end - 1].last) + 1;
+    const bool overreads = image.data + min(bottom, image.height - 1) * image.pitch +
+                               min(reach.first + kMaxRegisterTaps, image.width) * kChannels >
+                           end_of_words;
+    if (taps > kMaxRegisterTaps || image.width < kMaxRegisterTaps || overreads ||
         image.height * image.pitch > INT32_MAX) {
       walk(LongRows<kChannels>{image, reach, across.slope(), top});
     } else if (taps <= 3) {
@@ -261,10 +267,12 @@ cudaError_t launch_triangle(const ResizeParams& p, cudaStream_t stream) {
   const Tiling tiling(p.target.samples, p.target.size, {height, width});
   const Grid grid = {tiling.count(), width, static_cast<int>((height + 2) * sizeof(ResultRow))};
   const int channels = p.source.format.channels;
+  const uint8_t* end = p.source.pixels[std::max<int64_t>(p.target.samples - 1, 0)] +
+                       int64_t{p.source.buffer.height} * p.source.buffer.width * channels;
   return launch(channels == 1   ? resize_columns<1>
                 : channels == 3 ? resize_columns<3>
                                 : resize_columns<4>,
-                grid, stream, p, tiling);
+                grid, stream, p, tiling, end - reinterpret_cast<uintptr_t>(end) % 4);
 }
 
 }  // namespace jaxgpu

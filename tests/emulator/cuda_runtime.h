@@ -63,9 +63,10 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return run_grid(*config, [&] { kernel(params...); });
 }
 
+// Refuses any limit but the oldest card's, as one launch's would also bind the others in flight.
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
-  return cudaSuccess;
+cudaError_t cudaFuncSetAttribute(Kernel, int, int shared_bytes) {
+  return shared_bytes == 64 << 10 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 inline cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t) {

@@ -1,0 +1,53 @@
+"""Every fast path, on the first and last pixels of buffers whose sizes fit no word or vector.
+
+A read past the end changes no value. It shows under tests/emulator/sanitize or compute-sanitizer.
+"""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu as jg
+from helpers import assert_agree, cotangent_for, gradients_of, noise, unit
+
+HEIGHT, WIDTH = 35, 67
+CENTRES = np.moveaxis(np.indices((HEIGHT, WIDTH), "float32")[::-1], 0, -1) + 0.5
+# Each gives back its argument, by way of a kernel.
+IDENTITIES = {
+    "flip": lambda x: jg.flip(jg.flip(x, horizontal=True), horizontal=True),
+    "warp": lambda x: jg.warp(x, np.eye(3)),
+    "warp-nearest": lambda x: jg.warp(x, np.eye(3), method="nearest"),
+    "warp-cubic": lambda x: jg.warp(x, np.eye(3), method="cubic", border="wrap"),
+    "warp-antialias": lambda x: jg.warp(x, np.eye(3), antialias=True),
+    "sample": lambda x: jg.sample(x, CENTRES[None]),
+    "resize": lambda x: jg.resize(x, (HEIGHT, WIDTH)),
+    "resize-cubic": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="cubic"),
+    "blur": lambda x: jg.gaussian_blur(x, 0.13, radius=2),
+    "sharpness": lambda x: jg.sharpness(x, 1),
+    "color": lambda x: jg.convert_color(x, *[{1: "gray", 3: "rgb"}[x.shape[-1]]] * 2),
+    "jitter": lambda x: jg.adjust_color(x, contrast=1 + 2**-20),
+}
+
+pytestmark = pytest.mark.kernels
+formats = pytest.mark.parametrize(
+    "dtype, channels", [("uint8", 1), ("uint8", 3), ("float16", 3), ("float32", 3)]
+)
+
+
+@formats
+@pytest.mark.parametrize("name", IDENTITIES)
+def test_identities_and_their_gradients(rng, name, dtype, channels):
+    x, call = noise(rng, (3, HEIGHT, WIDTH, channels), dtype), IDENTITIES[name]
+    assert_agree(call(x), x)
+    if dtype != "uint8" and name.startswith(("warp", "sample", "resize", "blur")):
+        cotangent = cotangent_for(rng, call, [x])
+        assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
+
+
+@formats
+@pytest.mark.parametrize("side", [7, 19, 23, 31, 131])
+@pytest.mark.parametrize("container", [np.stack, jg.Packed.from_list], ids=["dense", "packed"])
+def test_resizing_flat_images_at_each_number_of_taps(rng, container, side, dtype, channels):
+    colors = noise(rng, (3, 1, 1, channels), dtype)
+    x = container(list(np.tile(colors, (1, HEIGHT, WIDTH, 1))))
+    assert abs(unit(jg.resize(x, (side, side))) - unit(colors)).max() < 1e-3
