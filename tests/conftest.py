@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 # Tests run in parallel, and beside PyTorch and CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -17,6 +19,7 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 pytest_plugins = ["gpu_libraries"]
 
+MAPS = Path("/proc/self/maps")
 MARKERS = {
     "gpu": "needs an NVIDIA GPU and the CUDA kernels",
     "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",
@@ -30,6 +33,9 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail, rather than skip, for want of anything"
     )
     parser.addoption("--emulate", action="store_true", help="run the CUDA kernels on the CPU")
+    parser.addoption(
+        "--cases", type=int, default=600, help="how many random cases compare CUDA with plain JAX"
+    )
 
 
 def pytest_configure(config):
@@ -65,6 +71,15 @@ def pytest_runtest_makereport(item):
     if report.skipped and item.config.getoption("--require-gpu"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    """Each program that XLA compiles for the CPU maps memory, and Linux allows 65,530 mappings."""
+    yield
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
