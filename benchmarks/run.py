@@ -14,14 +14,12 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jaxgpu as jg
 from helpers import assert_gradients_agree, assert_matches, plain, unit
-from jaxgpu._core import native
-from timing import microseconds
-from workloads import WORKLOADS, Workload, pixels
+from timing import announce_copy_rate, microseconds
+from workloads import WORKLOADS, Workload
 
 PEERS = ["augmax_chains", "cv_cuda", "dali", "jitted_jax", "pytorch"]
 
@@ -34,12 +32,6 @@ def installed_peers(names: list[str]) -> list[ModuleType]:
         except ImportError as error:
             print(f"Leaving out {name}: {error}", file=sys.stderr)
     return peers
-
-
-def copy_rate() -> float:
-    """Bytes read and written in a microsecond, by a copy of 1 GiB on the device."""
-    data, copy = jnp.tile(pixels(1 << 24), 64), jax.jit(jnp.copy)
-    return 2 * data.nbytes / microseconds(lambda: copy(data), jax.block_until_ready)
 
 
 def check(workload: Workload, arguments: tuple, result: Any) -> None:
@@ -104,13 +96,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     options = parser.parse_args()
-    if jax.default_backend() != "gpu" or native.problem:
-        sys.exit(native.problem or "The benchmark needs a GPU, and JAX sees none.")
-
-    peers, rate = installed_peers(options.peers), copy_rate()
-    print(
-        f"{jax.devices()[0].device_kind}, copying at {rate / 1e6:.2f} TB/s. Times in microseconds."
-    )
+    rate, peers = announce_copy_rate(), installed_peers(options.peers)
     print("Peers: " + "; ".join(f"{peer.NAME} {peer.VERSION}" for peer in peers) + ".\n")
     header = ["Workload", "Floor", "jaxgpu", *(peer.NAME for peer in peers)]
     header += ["/ floor", "Speed-up", "Bar", "MB", "JAX MB"]

@@ -1,13 +1,17 @@
 """Device time, from the profiler. It sees every library's kernels and none of their host time."""
 
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.profiler import ProfileData, ProfileOptions
+
+from jaxgpu._core import native
 
 CALLS = 12
 
@@ -47,3 +51,18 @@ def microseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
     if uneven:
         return sum(durations) / CALLS
     return sum(statistics.median(durations[i::per_call]) for i in range(per_call))
+
+
+def announce_copy_rate() -> float:
+    """Names the card, and returns the bytes that a copy of 1 GiB moves in a microsecond."""
+    if jax.default_backend() != "gpu" or native.problem:
+        sys.exit(native.problem or "The benchmark needs a GPU, and JAX sees none.")
+    data, copy = (
+        jnp.tile(jax.random.bits(jax.random.key(0), (1 << 24,), "uint8"), 64),
+        jax.jit(jnp.copy),
+    )
+    rate = 2 * data.nbytes / microseconds(lambda: copy(data), jax.block_until_ready)
+    print(
+        f"{jax.devices()[0].device_kind}, copying at {rate / 1e6:.2f} TB/s. Times in microseconds."
+    )
+    return rate

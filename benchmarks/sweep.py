@@ -1,0 +1,175 @@
+"""Looks for cliffs: times each op at other sizes, channels, dtypes and containers than its row's.
+
+A cliff is a time over floor more than 1.5 times the row's, a time above that of the op's own
+definition in jitted JAX, or more scratch memory than the result takes.
+"""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+# Results are compared as in the tests.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+import jax
+import jax.numpy as jnp
+
+import jaxgpu as jg
+from helpers import DTYPES, assert_agree, plain, scale_of
+from timing import announce_copy_rate, microseconds
+from workloads import flags, matrices
+
+CONTAINERS = (jg.Padded, jg.Packed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    count: int
+    height: int
+    width: int
+    channels: int = 3
+    dtype: str = "uint8"
+    container: Any = None
+
+    def make(self) -> Any:
+        """Samples fill their slots, so that a container changes nothing but the path taken."""
+        shape = self.height, self.width, self.channels
+        sample = jax.random.uniform(jax.random.key(0), shape) * scale_of(self.dtype)
+        x = jnp.tile(sample.astype(self.dtype), (self.count, 1, 1, 1))
+        sizes = jnp.tile(jnp.array(shape[:2]), (self.count, 1))
+        if self.container is jg.Packed:
+            offsets = jnp.arange(self.count) * self.height * self.width
+            return jg.Packed(x.reshape(1, -1, self.channels), sizes, offsets)
+        return jg.Padded(x, sizes) if self.container else x
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    listed: Batch
+    # Takes the batch's description, the images, and then the parameters.
+    call: Callable[..., Any]
+    parameters: Callable[[Batch], tuple[Any, ...]] = lambda _: ()
+    channels: tuple[int, ...] = (1, 4)
+    containers: tuple[Any, ...] = CONTAINERS[:1]
+
+    def variants(self) -> Iterator[tuple[str, Batch]]:
+        own = self.listed
+        changes = {
+            "listed": {},
+            "odd sizes": {"height": own.height - 1, "width": own.width - 3},
+            **{f"{n} channels": {"channels": n} for n in self.channels},
+            **{dtype: {"dtype": dtype} for dtype in DTYPES if dtype != own.dtype},
+            **{each.__name__: {"container": each} for each in self.containers},
+            "10 x the batch": {"count": 10 * own.count},
+            "a tenth": {"count": own.count // 10},
+            "one image": {"count": 1},
+            "one of 224²": {"count": 1, "height": 224, "width": 224},
+        }
+        for name, change in changes.items():
+            yield name, dataclasses.replace(own, **change)
+
+
+def converting(name: str, listed: Batch) -> Row:
+    return Row(name, listed, lambda _, x: jg.convert_color(x, "rgb", name), channels=())
+
+
+def warping(name: str, listed: Batch, method: str) -> Row:
+    def call(batch: Batch, x: Any, matrix: jax.Array) -> Any:
+        return jg.warp(x, matrix, (batch.height, batch.width), inverse=True, method=method)
+
+    return Row(name, listed, call, lambda b: (matrices(b.count, b.width),), containers=CONTAINERS)
+
+
+def resizing(name: str, listed: Batch, side: int, **options: Any) -> Row:
+    def call(_: Batch, x: Any) -> Any:
+        return jg.resize(x, (side, side), **options)
+
+    return Row(name, listed, call, containers=CONTAINERS)
+
+
+def ripples(batch: Batch) -> tuple[jax.Array]:
+    centres = jnp.moveaxis(jnp.indices((batch.height, batch.width), "float32")[::-1], 0, -1) + 0.5
+    return (jnp.tile(centres + 8 * jnp.sin(centres[..., ::-1] / 16), (batch.count, 1, 1, 1)),)
+
+
+def spread(low: float, high: float) -> Callable[[Batch], tuple[jax.Array]]:
+    return lambda batch: (jnp.linspace(high, low, batch.count),)
+
+
+FRAMES, SQUARES, CROPS = Batch(32, 1080, 1920), Batch(256, 512, 512), Batch(1024, 224, 224)
+FLOATS = Batch(64, 512, 512, dtype="float32")
+ROWS = [
+    Row("flip", FRAMES, lambda _, x, f: jg.flip(x, horizontal=f), lambda b: (flags(b.count),)),
+    converting("ycbcr", FRAMES),
+    converting("gray", FRAMES),
+    converting("hsv", FLOATS),
+    warping("warp_u8", SQUARES, "linear"),
+    warping("warp_cubic", SQUARES, "cubic"),
+    Row("remap", FLOATS, lambda _, x, at: jg.sample(x, at), ripples, containers=CONTAINERS),
+    resizing("resize_down", FRAMES, 224),
+    resizing("resize_cubic", SQUARES, 224, method="cubic"),
+    resizing("resize_up", Batch(64, 256, 256, dtype="float32"), 512),
+    resizing("normalise", SQUARES, 224, mean=0.45, std=0.22, dtype="bfloat16"),
+    Row(
+        "jitter",
+        CROPS,
+        lambda _, x, a: jg.adjust_color(x, brightness=a, contrast=a, saturation=a, hue=a / 8),
+        spread(0.6, 1.4),
+        channels=(1,),
+    ),
+    Row("blur", CROPS, lambda _, x, sigma: jg.gaussian_blur(x, sigma, radius=6), spread(0.1, 2)),
+]
+
+
+def sweep(row: Row, rate: float) -> int:
+    """Prints a line for each variant, and returns how many are cliffs."""
+    cliffs, of_row = 0, None
+    for name, batch in row.variants():
+        arguments = batch.make(), *row.parameters(batch)
+        call = jax.jit(lambda *arguments, batch=batch: row.call(batch, *arguments))
+        ours = call.lower(*arguments).compile()
+        memory = ours.memory_analysis()
+        floor = (memory.argument_size_in_bytes + memory.output_size_in_bytes) / rate
+        time, in_jax = time_of(ours, arguments), None
+        # Plain JAX's intermediates would not fit beside a larger batch.
+        if batch.count <= row.listed.count:
+            theirs = plain(call.lower, *arguments).compile()
+            assert_agree(last_sample(ours(*arguments)), last_sample(theirs(*arguments)), 2e-3)
+            in_jax = time_of(theirs, arguments)
+        of_row = of_row or time / floor
+        faults = {
+            # One image takes about as long as a launch, whatever its floor.
+            "floor": batch.count > 1 and time / floor > 1.5 * of_row,
+            "JAX": in_jax and time > in_jax,
+            "memory": memory.temp_size_in_bytes > memory.output_size_in_bytes,
+        }
+        cliff = ", ".join(fault for fault, found in faults.items() if found)
+        cells = f"{time:.0f}", f"{time / floor:.2f}", f"{in_jax / time:.1f}x" if in_jax else ""
+        print(f"| {row.name} | {name} | {' | '.join(cells)} | {cliff} |", flush=True)
+        cliffs += bool(cliff)
+    return cliffs
+
+
+def time_of(call: Any, arguments: tuple[Any, ...]) -> float:
+    return microseconds(lambda: call(*arguments), jax.block_until_ready)
+
+
+def last_sample(result: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[-1], result)
+
+
+def main() -> None:
+    by_name = {row.name: row for row in ROWS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    names, rate = parser.parse_args().only, announce_copy_rate()
+    print("\n| Row | Variant | jaxgpu | / floor | Over JAX | Cliff |\n|---|---|--:|--:|--:|---|")
+    print(f"\n{sum(sweep(by_name[name], rate) for name in names)} cliffs.")
+
+
+if __name__ == "__main__":
+    main()
