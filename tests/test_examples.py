@@ -37,6 +37,8 @@ def test_quickstart_on_its_own_photos(tmp_path):
     assert plain.std() > 50 and crop.std() > 40
     assert abs(plain[:, ::-1] - flipped).max() <= 1
     assert np.ptp(gray, axis=-1).max() == 0
+    drawn, kept = tmp_path / "sheet.png", ROOT / "docs/images/contact_sheet.jpg"
+    assert abs(np.array(Image.open(drawn), float) - np.array(Image.open(kept))).mean() < 5
 
 
 @pytest.mark.plain
