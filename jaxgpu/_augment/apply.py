@@ -37,6 +37,7 @@ class Color:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of the draws."""
         amounts = self.brightness, self.contrast, self.saturation, self.hue, self.gray
         return jnp.broadcast_shapes(*map(np.shape, amounts), np.shape(self.order)[:-1])
 
