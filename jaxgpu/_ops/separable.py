@@ -1,5 +1,6 @@
 """Applies a filter down an image and another across it, in time proportional to their taps."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -31,22 +32,25 @@ def _weighted_mean(
     axis: int,
     read: Callable[[jax.Array], jax.Array],
     dtype: np.dtype,
+    may_hold_nan: bool,
 ) -> jax.Array:
     """`read` takes a pixel for each output along `axis`, and returns their values."""
 
     def spread(per_output: jax.Array) -> jax.Array:
         return jnp.expand_dims(per_output, (1 - axis, 2))
 
+    def term(pixel: jax.Array, weight: jax.Array, counts: jax.Array) -> jax.Array:
+        values = read(pixel).astype(dtype)
+        if may_hold_nan:
+            return weighted(spread(weight), jnp.where(spread(counts), values, 0))
+        # On a CPU, masking every value takes as long as the sum.
+        return spread(jnp.where(counts, weight, 0)) * values
+
     def some_taps(turn: jax.Array) -> list[jax.Array]:
         pixels, weights, reads = along.tap(
             turn * _UNROLLED + np.arange(_UNROLLED, dtype="int32")[:, None]
         )
-        terms = [
-            weighted(spread(weight), jnp.where(spread(counts), read(pixel).astype(dtype), 0))
-            for pixel, weight, counts in zip(
-                *map(jnp.unstack, (pixels, weights, reads)), strict=True
-            )
-        ]
+        terms = list(map(term, *map(jnp.unstack, (pixels, weights, reads))))
         return [sum(terms[1:], terms[0]), weights.sum(0)]
 
     total, weights = sum_of_terms((along.most_taps + _UNROLLED - 1) // _UNROLLED, some_taps)
@@ -59,27 +63,28 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
     if 0 in image.pixels.shape:
         return jnp.broadcast_to(fill, shape)
 
-    def take(values: jax.Array, axis: int) -> Callable[[jax.Array], jax.Array]:
-        return lambda pixel: jnp.take(values, pixel, axis, mode="clip")
+    may_hold_nan = dtypes.is_float(image.pixels.dtype)
+    mean = functools.partial(_weighted_mean, dtype=dtype, may_hold_nan=may_hold_nan)
+
+    def read_rows(rows: jax.Array) -> jax.Array:
+        pixels = jnp.take(image.pixels, rows, 0, mode="clip")
+        # These span every column. A NaN in one that no output reads would reach the derivatives of
+        # the rows' weights, as 0 times NaN.
+        return jnp.where(covered[None, :, None], pixels, 0) if may_hold_nan else pixels
+
+    def read_windows(rows: jax.Array) -> jax.Array:
+        def read(columns: jax.Array) -> jax.Array:
+            return jnp.where(down.live[:, None, None], image.read(rows[:, None], columns[None]), 0)
+
+        return mean(across, 1, read)
 
     if image.offset is None:
-        # The first pass spans every column. A NaN in one that no output reads would reach the
-        # derivatives of its weights, as 0 times NaN.
-        covered, read_rows = across.covers(image.pixels.shape[1]), take(image.pixels, 0)
-        rows = _weighted_mean(
-            down, 0, lambda row: jnp.where(covered[None, :, None], read_rows(row), 0), dtype
-        )
-        values = _weighted_mean(across, 1, take(rows, 1), dtype)
+        covered = across.covers(image.pixels.shape[1])
+        shorter = mean(down, 0, read_rows)
+        values = mean(across, 1, lambda columns: jnp.take(shorter, columns, 1, mode="clip"))
     else:
         # A packed image has no static width for an intermediate, so each output reads its window.
-        def read_windows(rows: jax.Array) -> jax.Array:
-            def read(columns: jax.Array) -> jax.Array:
-                pixels = image.read(rows[:, None], columns[None])
-                return jnp.where(down.live[:, None, None], pixels, 0)
-
-            return _weighted_mean(across, 1, read, dtype)
-
-        values = _weighted_mean(down, 0, read_windows, dtype)
+        values = mean(down, 0, read_windows)
     return jnp.where(
         down.live[:, None, None] & across.live[None, :, None], values, fill[None, None]
     )
