@@ -1,11 +1,9 @@
-// Colour conversion in three stages: read, convert, write. Each stage picks its variant by a branch
-// that the whole grid takes alike, so the code grows with the sum of the variants, not the product.
+// Moves pixels through the stages of a colour conversion, in runs or in tiles of 4:2:0 frames.
 #include "kernels/color.h"
 
 #include <algorithm>
-#include <array>
 
-#include "kernels/color_math.cuh"
+#include "kernels/color_stages.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/pixels.cuh"
 
@@ -14,138 +12,6 @@ namespace {
 
 // Many small blocks keep the memory busier than a few large ones, which load and store in bursts.
 constexpr int kThreads = 64, kBlockBytes = 9 << 10;
-// Four adjacent pixels are whole words in every format. A thread converts two such groups at once.
-constexpr int kGroup = 4;
-constexpr int kPixels = 2 * kGroup;
-
-// What the three colour channels mean, whatever their layout. Those before kHsv are linear.
-enum class Model { kRgb, kBgr, kGray, kYcbcr, kHsv, kLab };
-
-struct Conversion {
-  Model from, to;  // Both kRgb when the channels pass through.
-  ColorMatrix to_rgb, from_rgb;
-  float hue_limit;
-  // All of a linear conversion of bytes: from unpacked ones to the result over kSumGain.
-  ColorMatrix of_bytes;
-};
-
-// uint8 moves so few bytes a pixel that choosing stages at run time would cost more than the
-// memory does. Its linear conversions get kernels with the layouts fixed and one matrix.
-constexpr int kAnyFormat = 0, kBytes420 = -1;  // Other layouts are uint8 channel counts.
-
-struct Pixels {
-  Color color[kPixels];
-  float alpha[kPixels];
-
-  template <class Formula>
-  __device__ __forceinline__ void map(Formula formula) {
-#pragma unroll
-    for (Color& c : color) c = formula(c);
-  }
-};
-
-template <int kLayout>
-__device__ __forceinline__ void convert(Pixels& pixels, const Conversion& how) {
-  if constexpr (kLayout != kAnyFormat) {
-    pixels.map([&](Color c) { return how.of_bytes(c); });
-  } else {
-    const auto swap = [](Color c) { return Color{c.z, c.y, c.x}; };
-    if (how.from != Model::kRgb) {
-      if (how.from == Model::kYcbcr) pixels.map([&](Color c) { return how.to_rgb(c); });
-      if (how.from == Model::kBgr) pixels.map(swap);
-      if (how.from == Model::kHsv) pixels.map([](Color c) { return hsv_to_rgb(c); });
-      if (how.from == Model::kLab) pixels.map([](Color c) { return lab_to_rgb(c); });
-    }
-    if (how.to == Model::kHsv) {
-      pixels.map([&](Color c) { return rgb_to_hsv(c, how.hue_limit); });
-    } else if (how.to == Model::kGray || how.to == Model::kYcbcr) {
-      pixels.map([&](Color c) { return how.from_rgb(c); });
-    } else if (how.to == Model::kLab) {
-      pixels.map([](Color c) { return rgb_to_lab(c); });
-    } else if (how.to == Model::kBgr) {
-      pixels.map(swap);
-    }
-  }
-}
-
-template <int kLayout, class Body>
-__device__ __forceinline__ void with_element(PixelType type, Body body) {
-  if constexpr (kLayout == kAnyFormat) {
-    with_pixel_type(type, body);
-  } else {
-    body(uint8_t{});
-  }
-}
-
-template <int kLayout, class Body>
-__device__ __forceinline__ void with_format(PixelFormat format, Body body) {
-  const int channels = kLayout == kAnyFormat ? format.channels : kLayout;
-  with_element<kLayout>(format.type, [&](auto element) {
-    if (channels == 3) return body(element, std::integral_constant<int, 3>());
-    if (channels == 4) return body(element, std::integral_constant<int, 4>());
-    body(element, std::integral_constant<int, 1>());
-  });
-}
-
-// Reads kCount elements as `convert` takes them. kAligned promises an address that their size
-// divides.
-template <int kLayout, class T, int kCount, bool kAligned>
-__device__ __forceinline__ Values<float, kCount> read_elements(Shared address) {
-  constexpr int kBytes = kCount * sizeof(T);
-  const auto words = read_bytes<kBytes, kAligned ? kBytes : sizeof(T)>(address);
-  Values<float, kCount> values;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    values[i] = kLayout == kAnyFormat ? unpack_unit<T>(words, i) : unpack<T>(words, i);
-  }
-  return values;
-}
-
-// From what `convert` gives to the stored scale.
-template <int kLayout, class T>
-constexpr float kResultGain = kLayout == kAnyFormat ? full_scale(kPixelType<T>) : kSumGain<T>;
-
-// Reads a group at `first`, and another `apart` bytes on. Grey fills all three channels.
-template <int kLayout, bool kAligned>
-__device__ __forceinline__ void read_pixels(Pixels& pixels, PixelFormat format, Shared first,
-                                            int apart) {
-  with_format<kLayout>(format, [&]<class T, class Channels>(T, Channels) {
-    constexpr int kChannels = Channels::value;
-    constexpr float kOpaque = full_scale(kPixelType<T>) / kResultGain<kLayout, T>;
-    constexpr float kAlphaGain = kLayout == kAnyFormat ? 1 : kWeightGain<T>;
-#pragma unroll
-    for (int group = 0; group < 2; ++group) {
-      const auto values =
-          read_elements<kLayout, T, kGroup * kChannels, kAligned>(first + group * apart);
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) {
-        const float* v = &values[i * kChannels];
-        pixels.color[group * kGroup + i] = {v[0], v[1 % kChannels], v[2 % kChannels]};
-        pixels.alpha[group * kGroup + i] = kChannels == 4 ? v[3 % kChannels] * kAlphaGain : kOpaque;
-      }
-    }
-  });
-}
-
-template <int kLayout>
-__device__ __forceinline__ void write_pixels(const Pixels& pixels, PixelFormat format, Shared first,
-                                             int apart) {
-  with_format<kLayout>(format, [&]<class T, class Channels>(T, Channels) {
-    constexpr int kChannels = Channels::value;
-#pragma unroll
-    for (int group = 0; group < 2; ++group) {
-      Values<float, kGroup * kChannels> values;
-#pragma unroll
-      for (int i = 0; i < kGroup * kChannels; ++i) {
-        const int pixel = group * kGroup + i / kChannels;
-        const Color c = pixels.color[pixel];
-        const float channels[] = {c.x, c.y, c.z, pixels.alpha[pixel]};
-        values[i] = channels[i % kChannels] * kResultGain<kLayout, T>;
-      }
-      write_words(shared<uint8_t>(first + group * apart), pack<T>(values));
-    }
-  });
-}
 
 // ---- Interleaved layouts: the batch is one long run of pixels.
 
@@ -368,77 +234,6 @@ cudaError_t launch_frames(const ColorParams& p, const Conversion& how, cudaStrea
                           Divisor<uint32_t>(width / kGroup)};
   return launch(convert_frames<kIn, kOut>, {plan.tiling.count(), kThreads, shared_bytes}, stream, p,
                 how, plan);
-}
-
-// ---- The conversion's constants.
-
-Model model_of(ColorSpace space) {
-  constexpr Model kModels[] = {Model::kRgb,   Model::kBgr,   Model::kRgb, Model::kBgr,
-                               Model::kGray,  Model::kYcbcr, Model::kHsv, Model::kLab,
-                               Model::kYcbcr, Model::kYcbcr};
-  return kModels[static_cast<int>(space)];
-}
-
-// Three rows of an affine map, in the precision that constants are derived in.
-using Affine = std::array<std::array<double, 4>, 3>;
-
-Affine diagonal(double gain) { return {{{gain, 0, 0, 0}, {0, gain, 0, 0}, {0, 0, gain, 0}}}; }
-
-Affine operator*(const Affine& outer, const Affine& inner) {
-  Affine product = {};
-  for (int i = 0; i < 3; ++i) {
-    product[i][3] = outer[i][3];
-    for (int j = 0; j < 4; ++j) {
-      for (int k = 0; k < 3; ++k) product[i][j] += outer[i][k] * inner[k][j];
-    }
-  }
-  return product;
-}
-
-ColorMatrix rounded(const Affine& map) {
-  ColorMatrix matrix;
-  for (int i = 0; i < 3; ++i) std::copy(map[i].begin(), map[i].end(), matrix.rows[i]);
-  return matrix;
-}
-
-struct LinearModel {
-  Affine to_rgb, from_rgb;
-};
-
-// Grey is read into all three channels, and is the first of full-range YCbCr.
-LinearModel linear_model(Model model, bool full_range, const ColorParams& p) {
-  constexpr Affine kSwap = {{{0, 0, 1, 0}, {0, 1, 0, 0}, {1, 0, 0, 0}}};
-  if (model == Model::kBgr) return {kSwap, kSwap};
-  if (model == Model::kGray) return {diagonal(1), linear_model(Model::kYcbcr, true, p).from_rgb};
-  if (model != Model::kYcbcr) return {diagonal(1), diagonal(1)};
-
-  const double r = p.red_weight, b = p.blue_weight, g = 1 - r - b;
-  const double cb = 2 * (1 - b), cr = 2 * (1 - r);
-  const Affine encode = {{{r, g, b, 0}, {-r / cb, -g / cb, 0.5, 0}, {0.5, -g / cr, -b / cr, 0}}};
-  const Affine decode = {{{1, 0, cr, 0}, {1, -b * cb / g, -r * cr / g, 0}, {1, cb, 0, 0}}};
-  Affine to_codes = {}, from_codes = {};
-  for (int i = 0; i < 3; ++i) {
-    const double span = full_range ? 1 : (i ? 224 : 219) / 255.0;
-    const double offset = (i ? 128 : full_range ? 0 : 16) / 255.0;
-    to_codes[i][i] = span, to_codes[i][3] = offset;
-    from_codes[i][i] = 1 / span, from_codes[i][3] = -offset / span;
-  }
-  return {decode * from_codes, to_codes * encode};
-}
-
-Conversion plan_conversion(const ColorParams& p) {
-  Model from = model_of(p.from.space), to = model_of(p.to.space);
-  if (from == to && (from != Model::kYcbcr || p.from.full_range == p.to.full_range)) {
-    from = to = Model::kRgb;
-  }
-  const Affine to_rgb = linear_model(from, p.from.full_range, p).to_rgb;
-  const Affine from_rgb = linear_model(to, p.to.full_range, p).from_rgb;
-  const Affine of_bytes = diagonal(255.0 / kSumGain<uint8_t>) * from_rgb * to_rgb *
-                          diagonal(double{kWeightGain<uint8_t>} * kSumGain<uint8_t> / 255);
-  // Half a step below 1, for each PixelType.
-  constexpr float kHalfStep[] = {0.5f / 255, 0.5f / 65535, 0x1p-12f, 0x1p-9f, 0};
-  const float hue_limit = 1 - kHalfStep[static_cast<int>(p.target.format.type)];
-  return {from, to, rounded(to_rgb), rounded(from_rgb), hue_limit, rounded(of_bytes)};
 }
 
 template <class Body>

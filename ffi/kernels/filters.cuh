@@ -149,6 +149,12 @@ class GaussianFilter {
 // How a filtered value, in the source's scale, becomes a result.
 struct Levels {
   float fill, gain, bias;
+
+  // Makes `fill` a result, and `gain` take a bare sum, which `to_value` would make a value of.
+  __device__ __forceinline__ void apply_to_sums(float to_value) {
+    fill = fmaf(fill, gain, bias);
+    gain *= to_value;
+  }
 };
 
 __device__ inline Levels levels_of(const ResizeParams& p, uint32_t sample, int channel,

@@ -215,9 +215,7 @@ __global__ __launch_bounds__(kMaxThreads, 3) void filter_strips(const __grid_con
   }
   Levels levels = levels_of(p, tile.plane, channel,
                             full_scale(p.target.format.type) / full_scale(kPixelType<T>));
-  // From here on, they apply to the bare sums.
-  levels.fill = fmaf(levels.fill, levels.gain, levels.bias);
-  levels.gain *= kSumGain<T> / total;
+  levels.apply_to_sums(kSumGain<T> / total);
   __syncthreads();
 
   // In elements. Where rows are whole words, starting on a word makes every read aligned.

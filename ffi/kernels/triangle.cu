@@ -203,10 +203,8 @@ __global__ __launch_bounds__(kMaxThreads,
                               {}};
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) {
-    Levels& levels = column.levels[c];
-    levels = levels_of(p, tile.plane, c, full_scale(column.type) / 255);
-    levels.fill = fmaf(levels.fill, levels.gain, levels.bias);
-    levels.gain *= kSumGain<uint8_t> / total;
+    column.levels[c] = levels_of(p, tile.plane, c, full_scale(column.type) / 255);
+    column.levels[c].apply_to_sums(kSumGain<uint8_t> / total);
   }
 
   __syncthreads();
