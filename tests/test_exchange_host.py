@@ -212,6 +212,9 @@ def test_what_cannot_be_shared_says_what_to_do():
         jg.share(np.zeros(1))
     with pytest.raises(TypeError, match="key_data"):
         jg.share(jax.random.key(0))
+    for dtype in ("int4", "float4_e2m1fn"):
+        with pytest.raises(TypeError, match=f"{dtype}, and only whole bytes"):
+            jg.share(jnp.asarray(np.zeros(2, jnp.dtype(dtype))))
     x = on_cpu([1])
     shared = jg.share(x)
     with pytest.raises(ValueError, match="CuPy cannot use"):
@@ -254,6 +257,17 @@ def test_pytorch_on_the_cpu(rng):
     assert torch.equal(torch.from_dlpack(jg.share(x)), tensor)
     for view in (tensor.permute(2, 0, 1), tensor[:, 1:], tensor[:1].expand(5, 3, 4), tensor[:0]):
         assert jg.asarray(view).tolist() == view.tolist()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_signs_that_pytorch_keeps_as_flags_arrive(device):
+    torch = pytest.importorskip("torch")
+    conjugate = torch.tensor([1 + 2j, 3 - 4j], device=device).conj()
+    for view, values in [(conjugate, [1 - 2j, 3 + 4j]), (conjugate.imag, [-2, 4])]:
+        assert view.is_conj() or view.is_neg()
+        assert jg.asarray(view).tolist() == values
+        with pytest.raises(ValueError, match=r"copy=False.*negate or conjugate"):
+            jg.asarray(view, copy=False)
 
 
 @pytest.mark.kernels

@@ -33,6 +33,7 @@ def has_kernels(*dtypes: np.dtype) -> bool:
     return all(dtype in KERNEL_DTYPES for dtype in dtypes)
 
 
+@functools.cache
 def is_whole_bytes(dtype: np.dtype) -> bool:
     """False for the 2-, 4- and 6-bit dtypes, which a GPU packs."""
     return dtype.kind == "b" or jax.dtypes.itemsize_bits(dtype) >= 8

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._core import dtypes
 from jaxgpu._exchange import devices, streams
 from jaxgpu._exchange.queue import core
 from jaxgpu._exchange.streams import LEGACY, Stream
@@ -31,6 +32,8 @@ def _device_of(x: Any) -> tuple[int, int]:
         raise TypeError(
             f"x has dtype {x.dtype}, which only JAX knows. Share jax.random.key_data(x)."
         )
+    if not dtypes.is_whole_bytes(x.dtype):
+        raise TypeError(f"x has dtype {x.dtype}, and only whole bytes can be shared. Cast it up.")
     if x.is_deleted():
         raise ValueError(
             "x has been deleted, or donated to a jitted call. Share that call's result, or do not "

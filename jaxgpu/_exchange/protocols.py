@@ -26,6 +26,10 @@ def speaks_dlpack(obj: Any) -> bool:
 
 
 def take_dlpack(obj: Any, copy: bool | None, stream: int | None) -> Any:
+    # PyTorch may keep a sign as a flag beside the memory. DLPack would silently lose a negation.
+    if hasattr(obj, "resolve_neg") and (obj.is_neg() or obj.is_conj()):
+        allow_copy(copy, "PyTorch has yet to negate or conjugate its values")
+        obj = obj.resolve_neg().resolve_conj()
     if stream and type(obj).__module__ == "torch":
         # PyTorch takes twice as long to make a stream wait.
         tensor = core.Tensor.from_capsule(obj.__dlpack__(stream=-1))
