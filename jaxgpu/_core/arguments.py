@@ -17,7 +17,7 @@ from jaxgpu._core.primitive import Operand, check_limit
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
 
 # Beyond this, a float32 coordinate has no fraction left to interpolate by.
-LOG2_MAX_SAMPLED_SIDE = 22
+MAX_SAMPLED_SIDE = 2**22
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -70,27 +70,30 @@ def as_static_bool(name: str, value: Any) -> bool:
 
 def as_size(name: str, size: Any, ndim: int = 2) -> tuple[int, ...]:
     """A static `(height, width)`, or `(depth, height, width)`."""
-    wanted = "two non-negative ints (" if ndim == 2 else "three non-negative ints (depth, "
-    message = f"{name} must be {wanted}height, width), not traced; got {size!r}"
+
+    def message() -> str:
+        wanted = "two non-negative ints (" if ndim == 2 else "three non-negative ints (depth, "
+        return f"{name} must be {wanted}height, width), not traced; got {size!r}"
+
     try:
         sides: list[Any] = [n if jax.export.is_symbolic_dim(n) else operator.index(n) for n in size]
     except TypeError:
-        raise TypeError(message) from None
+        raise TypeError(message()) from None
     if len(sides) != ndim or any(isinstance(n, int) and n < 0 for n in sides):
-        raise ValueError(message)
+        raise ValueError(message())
     return tuple(sides)
 
 
 def as_sampled_size(size: Any, ndim: int = 2) -> tuple[int, ...]:
     sides = as_size("size", size, ndim)
     check_sampled_sides("size", sides)
-    check_limit("the depth times the height of size", math.prod(sides[:-1]), 29)
+    check_limit("the depth times the height of size", math.prod(sides[:-1]), 2**29)
     return sides
 
 
 def check_sampled_sides(name: str, sides: Sequence[int]) -> None:
     for side in sides:
-        check_limit(f"each side of {name}", side, LOG2_MAX_SAMPLED_SIDE)
+        check_limit(f"each side of {name}", side, MAX_SAMPLED_SIDE)
 
 
 def fill_and_dtype(

@@ -9,11 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._core import dtypes
-from jaxgpu._core.arguments import LOG2_MAX_SAMPLED_SIDE, ArrayLike, as_array
+from jaxgpu._core.arguments import MAX_SAMPLED_SIDE, ArrayLike, as_array
 from jaxgpu._core.containers import ArrayFields, host_images
-from jaxgpu._core.primitive import Operand, batch_shape
-
-_MAX_CAPACITY = 2**29
+from jaxgpu._core.primitive import Operand, batch_shape, check_limit
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -133,13 +131,12 @@ def _check_shards(count: int, shards: int) -> None:
 
 
 def _check_capacity(capacity: int) -> None:
-    if isinstance(capacity, int) and capacity > _MAX_CAPACITY:
-        raise ValueError(f"a shard is limited to 2**29 pixels; got {capacity}. Use more shards.")
+    check_limit("the number of pixels in a shard", capacity, 2**29, ". Use more shards.")
 
 
 def clamp_placement(placement: Any, capacity: int) -> Sequence[Any]:
     """The height, width and offset that lie within a shard, from `[..., 3]` of any."""
-    xp, most = placement.__array_namespace__(), 2**LOG2_MAX_SAMPLED_SIDE
+    xp, most = placement.__array_namespace__(), MAX_SAMPLED_SIDE
     offset = xp.clip(placement[..., 2], 0, capacity)
     room = capacity - offset
     width = xp.clip(placement[..., 1], 0, xp.minimum(room, most))

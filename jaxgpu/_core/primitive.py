@@ -40,11 +40,11 @@ def batch_shape(operands: Sequence[Operand]) -> tuple[int, ...]:
         raise ValueError(f"leading axes must broadcast together; got {shapes}") from None
 
 
-def check_limit(what: str, count: Any, log2: int, inclusive: bool = True) -> None:
-    if isinstance(count, int) and count > 2**log2 - (not inclusive):
-        raise ValueError(
-            f"{what} is limited to 2**{log2}{'' if inclusive else ' - 1'}; got {count}"
-        )
+def check_limit(what: str, count: Any, most: int, advice: str = "") -> None:
+    """`most` is a power of two, or one less. A symbolic count is left to the handler."""
+    if isinstance(count, int) and count > most:
+        power = f"2**{most.bit_length()} - 1" if most % 2 else f"2**{most.bit_length() - 1}"
+        raise ValueError(f"{what} is limited to {power}; got {count}{advice}")
 
 
 def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
@@ -81,10 +81,10 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
         batch = batch_shape(operands)
         batch_ndim = len(batch)
         # The handlers' own limits, here for every platform and before anything is allocated.
-        check_limit("the number of samples in a batch", math.prod(batch), 31, inclusive=False)
+        check_limit("the number of samples in a batch", math.prod(batch), 2**31 - 1)
         for operand in operands:
             for side in operand.array.shape[len(operand.batch) :]:
-                check_limit(f"each axis of a sample of {operand.name}", side, 29)
+                check_limit(f"each axis of a sample of {operand.name}", side, 2**29)
         arrays = [
             jnp.expand_dims(operand.array, range(batch_ndim - len(operand.batch)))
             for operand in operands

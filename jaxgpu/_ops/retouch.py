@@ -83,7 +83,7 @@ def retouch(
     """Gives each sample its `choice` of OPERATIONS, which is among `operations`."""
     dtype = dtypes.compute_dtype(dtypes.pixel_dtype("x's dtype", sources.dtype_of(x)))
     height, width, channels = sources.unpack(x)[0].array.shape[-3:]
-    check_limit("the number of pixels in an image of x", height * width, 31, inclusive=False)
+    check_limit("the number of pixels in an image of x", height * width, 2**31 - 1)
     parameters = [
         Operand(name, choice.astype("int32"), 0),
         Operand(name, amount.astype(dtype), 0),

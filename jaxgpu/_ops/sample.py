@@ -65,7 +65,7 @@ def _sample(
             f"shape {coords.shape}"
         )
     rows = math.prod(coords.shape[len(batch) : -2])
-    check_limit("the number of rows of points in a sample of coords", rows, 29)
+    check_limit("the number of rows of points in a sample of coords", rows, 2**29)
     coords = coords.astype(dtypes.compute_dtype(sources.dtype_of(x), dtype))
     parameters = [
         Operand("coords", coords, coords.ndim - len(batch)),

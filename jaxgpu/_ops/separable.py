@@ -23,7 +23,7 @@ def fits_kernel(x: jax.ShapeDtypeStruct, result_width: int, dtype: np.dtype) -> 
     if not isinstance(channels, int) or not dtypes.has_kernels(x.dtype, dtype):
         return False
     widths = [n for n in (width, result_width) if isinstance(n, int)]
-    row = channels * min(max(widths, default=0), 2**arguments.LOG2_MAX_SAMPLED_SIDE)
+    row = channels * min(max(widths, default=0), arguments.MAX_SAMPLED_SIDE)
     return channels <= _MAX_KERNEL_CHANNELS and row <= _MAX_KERNEL_ROW
 
 
