@@ -66,11 +66,9 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
     may_hold_nan = dtypes.is_float(image.pixels.dtype)
     mean = functools.partial(_weighted_mean, dtype=dtype, may_hold_nan=may_hold_nan)
 
-    def read_rows(rows: jax.Array) -> jax.Array:
+    def read_rows(covered: jax.Array | None, rows: jax.Array) -> jax.Array:
         pixels = jnp.take(image.pixels, rows, 0, mode="clip")
-        # These span every column. A NaN in one that no output reads would reach the derivatives of
-        # the rows' weights, as 0 times NaN.
-        return jnp.where(covered[None, :, None], pixels, 0) if may_hold_nan else pixels
+        return pixels if covered is None else jnp.where(covered[None, :, None], pixels, 0)
 
     def read_windows(rows: jax.Array) -> jax.Array:
         def read(columns: jax.Array) -> jax.Array:
@@ -79,8 +77,10 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
         return mean(across, 1, read)
 
     if image.offset is None:
-        covered = across.covers(image.pixels.shape[1])
-        shorter = mean(down, 0, read_rows)
+        # Rows span every column. A NaN in one that no output reads would reach the derivatives of
+        # the rows' weights, as 0 times NaN.
+        covered = across.covers(image.pixels.shape[1]) if may_hold_nan else None
+        shorter = mean(down, 0, functools.partial(read_rows, covered))
         values = mean(across, 1, lambda columns: jnp.take(shorter, columns, 1, mode="clip"))
     else:
         # A packed image has no static width for an intermediate, so each output reads its window.
