@@ -112,6 +112,18 @@ def test_numpy_views_give_what_copies_do(op, rng):
     assert_agree(op.call(*views), op.call(*jax.tree.map(np.array, views)), 0)
 
 
+@every_op
+def test_the_other_byte_order_gives_the_same(op, rng):
+    args = op.arguments(rng, (4,))
+
+    def swapped(each):
+        if isinstance(each, jg.Padded | jg.Packed):
+            return type(each)(*map(swapped, jax.tree.leaves(each)))
+        return jax.tree.map(lambda array: array.astype(array.dtype.newbyteorder()), each)
+
+    assert_agree(op.call(*map(swapped, args)), op.call(*args), 0)
+
+
 @over([op for op in OPS if op.padded])
 def test_padding_is_never_read_and_sizes_are_clamped(op, rng):
     x, *parameters = op.arguments(rng, (4,))

@@ -45,6 +45,7 @@ ONE = np.zeros((2, 2, 3), "uint8")
         (lambda: jg.Padded(ONE, [[2, 2]]), ValueError, r"sizes must have shape \(2,\)"),
         (lambda: jg.Padded(ONE, [2.0, 2.0]), TypeError, "sizes must be integers"),
         (lambda: jg.flip([ONE, ONE[:1]], vertical=True), ValueError, "x must be an array"),
+        (lambda: jg.Padded.from_list([np.ma.masked_equal(ONE, 0)]), ValueError, "has a mask"),
     ],
 )
 def test_errors(call, error, message):

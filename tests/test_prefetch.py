@@ -174,7 +174,14 @@ def test_pinned_yields_its_array_with_or_without_a_gpu():
         assert same is array and jax.device_put(same).tolist() == [5, 3, 1]
 
 
+def test_the_other_byte_order_arrives_with_its_values():
+    (batch,) = prefetch([np.array([1, 258], np.dtype("uint16").newbyteorder())])
+    assert batch.dtype == np.uint16 and batch.tolist() == [1, 258]
+
+
 def test_errors():
+    with pytest.raises(ValueError, match="has a mask"):
+        list(prefetch([np.ma.masked_equal([1, 2], 2)]))
     with pytest.raises(ValueError, match="depth must be at least 1"):
         prefetch([], depth=0)
     with pytest.raises(TypeError, match="an iterable or a function"):

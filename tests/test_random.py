@@ -176,6 +176,11 @@ def test_a_traced_probability_is_kept(key, name):
     assert scipy.stats.binomtest(int(count(0.3)), N, 0.3).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("shape", [3, np.int64(3), [3]])
+def test_a_shape_may_be_written_as_in_numpy(key, shape):
+    np.testing.assert_allclose(random.blur(key, shape), random.blur(key, (3,)), rtol=1e-6)
+
+
 def test_mixing_worked_out_by_hand(key):
     x, labels = np.uint8([10, 20, 250]).reshape(3, 1, 1, 1).repeat(2, 2), np.eye(3)
     mix = random.Mix(np.float32([0.5, 0.25, 1]))

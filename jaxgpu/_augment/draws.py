@@ -21,7 +21,7 @@ def uniforms(key: jax.Array, shape: Any, *counts: int) -> list[jax.Array]:
 
     Drawn at once, they cost XLA one kernel.
     """
-    leading = (shape,) if isinstance(shape, int) else tuple(shape)
+    leading = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
     drawn = jax.random.uniform(key, (*leading, sum(counts)), "float32")
     parts = jax.lax.split(drawn, counts, axis=len(leading))
     return [part[..., 0] if part.shape[-1] == 1 else part for part in parts]

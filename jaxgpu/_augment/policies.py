@@ -54,9 +54,8 @@ class Policy:
     relative: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def _steps(self) -> Any:
-        return zip(
-            *(jnp.unstack(each, axis=-1) for each in (self.ops, self.magnitudes)), strict=True
-        )
+        arrays = map(arguments.as_array, ("ops", "magnitudes"), (self.ops, self.magnitudes))
+        return zip(*(jnp.unstack(each, axis=-1) for each in arrays), strict=True)
 
     def _backward(self, op: jax.Array, magnitude: jax.Array, extents: jax.Array) -> jax.Array:
         along_x, along_y, *move, degrees = (

@@ -26,13 +26,16 @@ def as_array(name: str, value: Any) -> Any:
         return value
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"{name} has a mask, which JAX would ignore; call its `filled` first")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be an array; {error}") from None
     if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.number):
         raise TypeError(f"{name} must be an array of numbers; got {value!r:.80}")
-    return array
+    # Readers of FITS, and of 16-bit TIFF, may keep a file's byte order. JAX takes only the host's.
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def as_real(name: str, value: Any) -> Any:

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxgpu._core.arguments import as_array
 from jaxgpu._exchange.lifetimes import pin
 
 # Below this, locking pages costs more than it saves.
@@ -82,7 +83,7 @@ class Staging:
     def _stage_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
             return leaf
-        array = np.asarray(leaf)
+        array = as_array("each leaf of a batch", leaf)
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         if id(array.base) in self._lent and array.flags.c_contiguous and dtype == array.dtype:
             # A loader that fills it again gets an error, and not a batch that is half of each.
