@@ -211,6 +211,8 @@ def test_errors():
             r"an array of size \(8, 8\); got an array of size \(4",
         ),
         (lambda: geometry.mask(x), "masks must be like"),
+        (lambda: geometry.mask(x[..., 0], fill=-1), "that uint8 masks can hold; got -1"),
+        (lambda: geometry.mask(x[..., 0] > 0, fill=255), "that bool masks can hold; got 255"),
         (lambda: jg.apply(packed, Geometry.of(packed)), "crop or resize the geometry first"),
         (lambda: jg.apply(x, geometry.transform(np.eye(3)), method="area"), "with this geometry"),
         (lambda: Geometry.of(x, shape=(3,)), r"images \(2,\), shape \(3,\)"),

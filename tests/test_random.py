@@ -261,6 +261,12 @@ def test_errors(key):
             "scale must be at least",
         ),
         (lambda: random.color_jitter(key, (2,), hue=-1), ValueError, "hue must be a non-negative"),
+        (lambda: random.blur(key, (-1,)), ValueError, "no negative extent"),
+        (
+            lambda: random.cutmix(key, (2,), (8, 8)).images(np.zeros((2, 4, 4, 3))),
+            ValueError,
+            r"that cutmix was given, \(8, 8\)",
+        ),
         (lambda: random.rand_augment(key, (2,), magnitude=31), ValueError, "from 0 to 30"),
         (
             lambda: random.mixup(key, (2,)).labels([0, 1]),

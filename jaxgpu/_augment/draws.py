@@ -22,6 +22,8 @@ def uniforms(key: jax.Array, shape: Any, *counts: int) -> list[jax.Array]:
     Drawn at once, they cost XLA one kernel.
     """
     leading = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
+    if any(isinstance(n, int | np.integer) and n < 0 for n in leading):
+        raise ValueError(f"shape must have no negative extent; got {shape}")
     drawn = jax.random.uniform(key, (*leading, sum(counts)), "float32")
     parts = jax.lax.split(drawn, counts, axis=len(leading))
     return [part[..., 0] if part.shape[-1] == 1 else part for part in parts]

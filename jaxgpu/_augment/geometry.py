@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxgpu import transforms
-from jaxgpu._core import arguments, matrices, sources
+from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.containers import ArrayFields
 from jaxgpu._core.matrices import broadcasting
@@ -199,7 +200,8 @@ class Geometry:
         Args:
             masks: `[..., H, W]` of any dtype, in the slots of the images if those are a `Padded`.
                 Or a `Padded` or a `Packed` of one channel.
-            fill: For pixels that have no source, and for the padding of results of mixed sizes.
+            fill: For pixels that have no source, and for the padding of results of mixed sizes. The
+                masks' dtype must hold it.
             border: As in `warp`.
         """
         if not isinstance(masks, ArrayFields):
@@ -210,7 +212,7 @@ class Geometry:
         if sources.channels_of(masks) != 1:
             raise ValueError(f"masks must have one channel; got {sources.channels_of(masks)}")
         masks, size = self._check_source("masks", masks)
-        fill, _ = arguments.fill_and_dtype(fill, sources.dtype_of(masks), None, True)
+        fill = _as_label(fill, sources.dtype_of(masks))
         options: Any = {"method": "nearest", "border": border, "fill": fill}
         moved = warp(masks, self.backward, size, inverse=True, **options)
         return sources.fill_padding(fill, moved, None if self.size else self.sizes)[..., 0]
@@ -242,3 +244,12 @@ class Geometry:
         least = arguments.as_real("min_visible", min_visible) * whole
         keep = (x1 > x0) & (y1 > y0) & (seen > 0) & (seen >= least)
         return jnp.where(keep[..., None], jnp.concatenate([start, end], -1), 0), keep
+
+
+def _as_label(fill: ArrayLike, dtype: np.dtype) -> Any:
+    """Saturated as a pixel is, an ignore index such as -1 would silently become a class."""
+    given = arguments.as_array("fill", fill)
+    held = dtypes.narrow(given, dtype)
+    if not isinstance(given, jax.Array) and not dtypes.is_float(dtype) and (held != given).any():
+        raise ValueError(f"fill must be a value that {dtype} masks can hold; got {fill}")
+    return held

@@ -21,15 +21,21 @@ class Mix:
     Attributes:
         weight: Each sample's own share of its result, and of its label.
         box: `[..., 4]`, where CutMix shows the other sample. None for mixup.
+        size: The images' `(h, w)`, if the weights are right for no other.
     """
 
     weight: jax.Array
     box: jax.Array | None = None
+    size: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
 
     @broadcasting
     def images(self, images: ArrayLike) -> jax.Array:
         """Mixes `[B, ..., H, W, C]` images, and keeps their dtype."""
         x = self._checked("images", images, 3)
+        if self.size not in (None, x.shape[-3:-1]):
+            raise ValueError(
+                f"images must have the size that cutmix was given, {self.size}; got shape {x.shape}"
+            )
         if self.box is not None:
             return jnp.where(sources.in_box(self.box, x.shape[-3:-1]), _previous(x), x)
         return dtypes.narrow(_blend(x, self.weight[..., None, None, None]), x.dtype)
@@ -96,9 +102,10 @@ def cutmix(
 ) -> Mix:
     """Pastes a box into each image of `size`, with probability `p`, as torchvision does."""
     weight, uniform = _draw(key, shape, alpha, p)
-    extents = jnp.asarray(arguments.as_size("size", size)[::-1], "float32")
+    sides = arguments.as_size("size", size)
+    extents = jnp.asarray(sides[::-1], "float32")
     centre = whole_number(uniform, jnp.maximum(extents - 1, 0))
     half = jnp.floor(0.5 * jnp.sqrt(1 - weight)[..., None] * extents)
     start, end = jnp.maximum(centre - half, 0), jnp.minimum(centre + half, extents)
     pasted = (end - start).prod(-1) / jnp.maximum(extents.prod(), 1)
-    return Mix(1 - pasted, jnp.concatenate([start, end], -1))
+    return Mix(1 - pasted, jnp.concatenate([start, end], -1), sides)

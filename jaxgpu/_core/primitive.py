@@ -36,8 +36,8 @@ def batch_shape(operands: Sequence[Operand]) -> tuple[int, ...]:
     try:
         return jnp.broadcast_shapes(*(operand.batch for operand in operands))
     except ValueError:
-        shapes = ", ".join(f"{each.name} {each.batch}" for each in operands if each.batch)
-        raise ValueError(f"leading axes must broadcast together; got {shapes}") from None
+        shapes = dict.fromkeys(f"{each.name} {each.batch}" for each in operands if each.batch)
+        raise ValueError(f"leading axes must broadcast together; got {', '.join(shapes)}") from None
 
 
 def check_limit(what: str, count: Any, most: int, advice: str = "") -> None:
