@@ -106,6 +106,16 @@ def test_an_error_reaches_the_caller_and_jax_goes_on(xp, fn, message):
     assert foreign_call(lambda t: t * 2, like_first, framework=xp.__name__)(jnp.ones(3))[0] == 2
 
 
+def test_pytorch_is_caught_writing_to_an_argument():
+    torch = pytest.importorskip("torch")
+    relu = torch.nn.ReLU(inplace=True)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="argument in place"):
+        foreign_call(relu, like_first, framework="torch")(jnp.float32([-1, 2])).block_until_ready()
+    cloning = foreign_call(lambda t: relu(t.clone()), like_first, framework="torch")
+    with torch.inference_mode():
+        assert cloning(jnp.float32([-1, 2])).tolist() == [0, 2]
+
+
 def test_a_wrong_structure_or_framework_is_named():
     pytest.importorskip("torch")
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="must return the structure"):

@@ -76,7 +76,12 @@ def _run(library: Any, vmap_method: str, fn: Any, name: str, types: Any, args: A
         buffers = jax.tree.leaves((outputs, inputs))
         with _on_stream(library, context, *buffers[0].__dlpack_device__()):
             views = jax.tree.map(library.from_dlpack, (outputs, inputs))
-            _store(views[0], fn(*views[1]), name)
+            returned = fn(*views[1])
+            if any(map(_was_changed, jax.tree.leaves(views[1]))):
+                raise ValueError(
+                    f"{name} changed an argument in place, and with it a JAX array. Clone it first."
+                )
+            _store(views[0], returned, name)
 
     results = buffer_callback(callback, types, vmap_method=vmap_method)(*args)
     # In `shard_map`, a callback's results claim to be the same on every device.
@@ -111,6 +116,11 @@ def _external_stream(library: Any, handle: int, ordinal: int) -> Any:
     if hasattr(library.cuda.Stream, "from_external"):
         return library.cuda.Stream.from_external(_StreamHandle(handle))
     return library.cuda.ExternalStream(handle, ordinal)
+
+
+def _was_changed(view: Any) -> bool:
+    """PyTorch counts a tensor's in-place operations, outside inference mode. CuPy does not."""
+    return hasattr(view, "is_inference") and not view.is_inference() and view._version > 0
 
 
 def _store(outputs: Any, results: Any, name: str) -> None:
