@@ -6,8 +6,9 @@ definition in jitted JAX, or more scratch memory than the result takes.
 
 import argparse
 import dataclasses
+import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,9 @@ import jax
 import jax.numpy as jnp
 
 import jaxgpu as jg
-from helpers import DTYPES, assert_agree, plain, scale_of
+from helpers import DTYPES, assert_agree, assert_gradients_agree, gradients_of, plain, scale_of
 from timing import announce_copy_rate, microseconds
-from workloads import flags, matrices
+from workloads import KINK_TOLERANCE, flags, matrices
 
 CONTAINERS = (jg.Padded, jg.Packed)
 
@@ -33,10 +34,13 @@ class Batch:
     channels: int = 3
     dtype: str = "uint8"
     container: Any = None
+    nv12: bool = False
 
     def make(self) -> Any:
         """Samples fill their slots, so that a container changes nothing but the path taken."""
         shape = self.height, self.width, self.channels
+        if self.nv12:
+            shape = self.height // 2 * 3, self.width // 2 * 2, 1
         sample = jax.random.uniform(jax.random.key(0), shape) * scale_of(self.dtype)
         x = jnp.tile(sample.astype(self.dtype), (self.count, 1, 1, 1))
         sizes = jnp.tile(jnp.array(shape[:2]), (self.count, 1))
@@ -55,6 +59,8 @@ class Row:
     parameters: Callable[[Batch], tuple[Any, ...]] = lambda _: ()
     channels: tuple[int, ...] = (1, 4)
     containers: tuple[Any, ...] = CONTAINERS[:1]
+    dtypes: Sequence[str] = tuple(DTYPES)
+    compare: Callable[[Any, Any], None] = lambda got, expected: assert_agree(got, expected, 2e-3)
 
     def variants(self) -> Iterator[tuple[str, Batch]]:
         own = self.listed
@@ -62,7 +68,7 @@ class Row:
             "listed": {},
             "odd sizes": {"height": own.height - 1, "width": own.width - 3},
             **{f"{n} channels": {"channels": n} for n in self.channels},
-            **{dtype: {"dtype": dtype} for dtype in DTYPES if dtype != own.dtype},
+            **{dtype: {"dtype": dtype} for dtype in self.dtypes if dtype != own.dtype},
             **{each.__name__: {"container": each} for each in self.containers},
             "10 x the batch": {"count": 10 * own.count},
             "a tenth": {"count": own.count // 10},
@@ -91,6 +97,26 @@ def resizing(name: str, listed: Batch, side: int, **options: Any) -> Row:
     return Row(name, listed, call, containers=CONTAINERS)
 
 
+def backward(name: str, forward: Row, listed: Batch) -> Row:
+    """The gradients of the image and of the geometry, for a row that keeps the image's size."""
+
+    def call(batch: Batch, x: Any, geometry: jax.Array, cotangent: jax.Array) -> Any:
+        return gradients_of(functools.partial(forward.call, batch))(cotangent, x, geometry)
+
+    def parameters(batch: Batch) -> tuple[Any, ...]:
+        return *forward.parameters(batch), dataclasses.replace(batch, container=None).make() - 0.5
+
+    return dataclasses.replace(
+        forward,
+        name=name,
+        listed=listed,
+        call=call,
+        parameters=parameters,
+        dtypes=("float16", "bfloat16"),
+        compare=functools.partial(assert_gradients_agree, tolerance=KINK_TOLERANCE),
+    )
+
+
 def ripples(batch: Batch) -> tuple[jax.Array]:
     centres = jnp.moveaxis(jnp.indices((batch.height, batch.width), "float32")[::-1], 0, -1) + 0.5
     return (jnp.tile(centres + 8 * jnp.sin(centres[..., ::-1] / 16), (batch.count, 1, 1, 1)),)
@@ -102,14 +128,25 @@ def spread(low: float, high: float) -> Callable[[Batch], tuple[jax.Array]]:
 
 FRAMES, SQUARES, CROPS = Batch(32, 1080, 1920), Batch(256, 512, 512), Batch(1024, 224, 224)
 FLOATS = Batch(64, 512, 512, dtype="float32")
+WARP = warping("warp_u8", SQUARES, "linear")
+REMAP = Row("remap", FLOATS, lambda _, x, at: jg.sample(x, at), ripples, containers=CONTAINERS)
 ROWS = [
     Row("flip", FRAMES, lambda _, x, f: jg.flip(x, horizontal=f), lambda b: (flags(b.count),)),
     converting("ycbcr", FRAMES),
     converting("gray", FRAMES),
+    Row(
+        "nv12",
+        dataclasses.replace(FRAMES, nv12=True),
+        lambda _, x: jg.convert_color(x, "nv12", "rgb"),
+        channels=(),
+        containers=(),
+    ),
     converting("hsv", FLOATS),
-    warping("warp_u8", SQUARES, "linear"),
+    WARP,
     warping("warp_cubic", SQUARES, "cubic"),
-    Row("remap", FLOATS, lambda _, x, at: jg.sample(x, at), ripples, containers=CONTAINERS),
+    REMAP,
+    backward("warp_grad", WARP, FLOATS),
+    backward("remap_grad", REMAP, FLOATS),
     resizing("resize_down", FRAMES, 224),
     resizing("resize_cubic", SQUARES, 224, method="cubic"),
     resizing("resize_up", Batch(64, 256, 256, dtype="float32"), 512),
@@ -138,7 +175,7 @@ def sweep(row: Row, rate: float) -> int:
         # Plain JAX's intermediates would not fit beside a larger batch.
         if batch.count <= row.listed.count:
             theirs = plain(call.lower, *arguments).compile()
-            assert_agree(last_sample(ours(*arguments)), last_sample(theirs(*arguments)), 2e-3)
+            row.compare(last_sample(ours(*arguments)), last_sample(theirs(*arguments)))
             in_jax = time_of(theirs, arguments)
         of_row = of_row or time / floor
         faults = {

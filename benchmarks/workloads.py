@@ -170,8 +170,7 @@ def training(
         lambda: (float_squares(), geometry(), float_squares()[::-1] - 0.5),
         with_gradients(call),
         jax.jit(with_gradients(oracle)),
-        # A few points round to the other side of a kink, where the slope of noise is another.
-        2e-2,
+        KINK_TOLERANCE,
         # The image and the geometry are read on the way there and on the way back.
         lambda x, geometry, cotangent: 2 * (x.nbytes + geometry.nbytes) + cotangent.nbytes,
     )
@@ -192,6 +191,8 @@ def turned_crop(key: jax.Array, x: jax.Array) -> jax.Array:
 
 
 WARP_TOLERANCE = 4e-7 * 512
+# A few points round to the other side of a kink, where the slope of noise is another.
+KINK_TOLERANCE = 2e-2
 
 WORKLOADS = [
     Workload(
