@@ -24,8 +24,8 @@ if(JAXGPU_CUDA)
   find_python_package(nvidia.cu13 cuda_wheel)
   if(NOT CMAKE_CUDA_COMPILER AND EXISTS "${cuda_wheel}/bin/nvcc")
     set(CMAKE_CUDA_COMPILER "${cuda_wheel}/bin/nvcc")
-    # nvcc looks in lib64, which the wheels lack.
-    set(CMAKE_CUDA_FLAGS_INIT "-L${cuda_wheel}/lib")
+    # nvcc looks in lib64, which the wheels lack. With a user's CUDAFLAGS, CMake reads only those.
+    set(ENV{CUDAFLAGS} "$ENV{CUDAFLAGS} -L${cuda_wheel}/lib")
   endif()
   include(CheckLanguage)
   check_language(CUDA)
