@@ -1,6 +1,5 @@
 """Drop-ins for ported code. They keep their originals' layouts, coordinates and mode names."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax.scipy.ndimage
 
 from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import ArrayLike, as_array, as_real, as_static_bool, check_choice
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.matrices import broadcasting
 from jaxgpu._ops.sample import sample
 
@@ -56,7 +56,7 @@ def grid_sample(
     return _grid_sample(images, points, mode, padding_mode, aligned)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+@op_body(static_argnums=(2, 3, 4))
 @broadcasting
 def _grid_sample(
     images: jax.Array, grid: jax.Array, mode: str, padding_mode: str, aligned: bool
@@ -113,7 +113,7 @@ def map_coordinates(
     return _map_coordinates(array, indices, as_array("cval", cval), order, _SCIPY_BORDERS[mode])
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4), inline=True)
+@op_body(static_argnums=(3, 4))
 @broadcasting
 def _map_coordinates(
     array: jax.Array, indices: list[jax.Array], cval: jax.Array, order: int, border: str

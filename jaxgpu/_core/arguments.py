@@ -21,7 +21,9 @@ MAX_SAMPLED_SIDE = 2**22
 
 
 def as_array(name: str, value: Any) -> Any:
-    """An array of numbers. Host values stay on the host, for a jitted call to upload at once."""
+    """An array of numbers. Host values stay on the host, for the op's body to upload."""
+    if type(value) in (float, bool) or (type(value) is int and abs(value) < 2**63):
+        return np.asarray(value)
     if isinstance(value, jax.Array):
         return value
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):

@@ -1,6 +1,5 @@
 """Gaussian blur, with a sigma for each sample."""
 
-import functools
 import math
 import operator
 from typing import Any
@@ -12,6 +11,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
@@ -69,7 +69,7 @@ def _check_radius(radius: Any, sigma: Any) -> int:
     return checked
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+@op_body(static_argnums=(2, 3, 4))
 def _gaussian_blur(
     x: sources.Images, sigma: jax.Array, radius: int, border: str, dtype: np.dtype
 ) -> Any:

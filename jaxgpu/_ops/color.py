@@ -1,6 +1,5 @@
 """Converts between colour spaces and their layouts in memory."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_static_bool, check_choice
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import define_primitive
@@ -79,7 +79,7 @@ def convert_color(
     return _convert_color(sources.as_images(x), source, target, standard, result_dtype)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4), inline=True)
+@op_body(static_argnums=(1, 2, 3, 4))
 def _convert_color(
     x: jax.Array | Padded, src: _Coding, dst: _Coding, standard: str, dtype: np.dtype | None
 ) -> jax.Array | Padded:

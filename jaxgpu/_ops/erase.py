@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, batch_shape
 
@@ -24,7 +25,7 @@ def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> Any:
     return _erase(x, arguments.as_boxes("box", box), fill)
 
 
-@jax.jit
+@op_body()
 @matrices.broadcasting
 def _erase(x: jax.Array | Padded, box: jax.Array, fill: jax.Array) -> Any:
     pixels, sizes = sources.unpack(x)

@@ -1,6 +1,5 @@
 """Mirrors images and volumes, sample by sample."""
 
-import functools
 from typing import Any
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_flags
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
@@ -40,7 +40,7 @@ def flip(
     return _flip(sources.as_images(x), flags)
 
 
-@functools.partial(jax.jit, inline=True)
+@op_body()
 def _flip(x: jax.Array | Padded, flags: dict[str, jax.Array]) -> jax.Array | Padded:
     pixels, sizes = sources.unpack(x, rank=4 if "depthwise" in flags else 3)
     operands = [

@@ -1,6 +1,5 @@
 """Brightness, contrast, saturation and hue, by torchvision's formulas."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
@@ -73,7 +73,7 @@ def _check_order(order: Any) -> Any:
     return order
 
 
-@functools.partial(jax.jit, static_argnums=6, inline=True)
+@op_body(static_argnums=6)
 @matrices.broadcasting
 def _adjust_color(
     x: jax.Array | Padded,

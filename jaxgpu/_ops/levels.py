@@ -46,7 +46,15 @@ def check(
         dtype = result_dtype(own, mean, std, dtype)
     fill, checked = arguments.fill_and_dtype(fill, own, dtype, nearest and not normalised)
     rows = (fill, *mean_and_std(mean, std)) if normalised else (fill,)
-    return _stack(rows, sources.channels_of(x)), checked
+    channels = sources.channels_of(x)
+    shapes = ((), (channels,)) if isinstance(channels, int) else ()
+    if all(isinstance(row, np.ndarray) and row.shape in shapes for row in rows):
+        # The usual case, for which `_stack` would take most of an eager call's time.
+        stacked = np.empty((len(rows), channels), fill.dtype)
+        for place, row in enumerate(rows):
+            stacked[place] = row
+        return stacked, checked
+    return _stack(rows, channels), checked
 
 
 @matrices.broadcasting

@@ -1,6 +1,5 @@
 """Resizes images, or boxes in them, and normalises the result in the same pass."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -123,14 +123,14 @@ def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: 
     return jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 3), inline=True)
+@op_body(static_argnums=(1, 3))
 def _resize(x: sources.Images, fit: str, rows: jax.Array, options: _Options) -> Any:
     dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
     height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
     return _crop_resize(x, fitted_box(height, width, options.size, fit), None, rows, options)
 
 
-@functools.partial(jax.jit, static_argnums=4, inline=True)
+@op_body(static_argnums=4)
 def _crop_resize(
     x: sources.Images,
     box: jax.Array,

@@ -1,6 +1,5 @@
 """Pillow's operations, one by one or chosen for each sample."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, check_limit, define_primitive
@@ -69,7 +69,7 @@ def _only(operation: str, x: Any, name: str = "amount", amount: ArrayLike = 0) -
     return retouch(sources.as_images(x), choice, amounts, still, np.float32(0), name, (operation,))
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6, 7), inline=True)
+@op_body(static_argnums=(5, 6, 7))
 def retouch(
     x: jax.Array | Padded,
     choice: jax.Array,

@@ -1,6 +1,5 @@
 """Reads images and volumes at given points."""
 
-import functools
 import math
 from typing import Any
 
@@ -10,6 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -51,7 +51,7 @@ def sample(
     return _sample(x, coords, fill, method, border, result_dtype)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5), inline=True)
+@op_body(static_argnums=(3, 4, 5))
 def _sample(
     x: sources.Images, coords: jax.Array, fill: jax.Array, method: str, border: str, dtype: np.dtype
 ) -> jax.Array:

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxgpu import transforms
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.dispatch import op_body
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -79,7 +80,7 @@ def warp(
     )
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5, 6, 7, 8), inline=True)
+@op_body(static_argnums=(3, 4, 5, 6, 7, 8))
 def _warp(
     x: sources.Images,
     matrix: jax.Array,
