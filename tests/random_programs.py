@@ -93,6 +93,10 @@ class Source:
     def fill(self):
         return noise(self.rng, (*self.per_sample, self.channels)) * np.float32(scale_of(self.dtype))
 
+    def fixed_fill(self):
+        """In half the draws, a whole `fill` with no gradient, which some fast paths need."""
+        return pick(self.rng, {}, {}, {"fill": 0}, {"fill": scale_of(self.dtype)})
+
     def result_dtype(self):
         return pick(self.rng, None, None, "float32", *DTYPES)
 
@@ -146,7 +150,7 @@ def convert_color(rng):
 
 def point_options(rng, x):
     method, border = pick(rng, "linear", *METHODS[:4]), pick(rng, "constant", *BORDERS)
-    return {"method": method, "border": border, "dtype": x.result_dtype()}
+    return {"method": method, "border": border, "dtype": x.result_dtype()} | x.fixed_fill()
 
 
 def warp(rng):
@@ -158,7 +162,7 @@ def warp(rng):
     }
     return Program(
         options,
-        lambda x, matrix, fill: jg.warp(x, matrix, inverse=True, fill=fill, **options),
+        lambda x, matrix, fill: jg.warp(x, matrix, inverse=True, **{"fill": fill} | options),
         x,
         lambda: (x.matrices(ndim), x.fill()),
         has_gradient_kernel=True,
@@ -176,7 +180,7 @@ def sample(rng):
 
     return Program(
         options | {"points": points},
-        lambda x, coords, fill: jg.sample(x, coords, fill=fill, **options),
+        lambda x, coords, fill: jg.sample(x, coords, **{"fill": fill} | options),
         x,
         parameters,
         has_gradient_kernel=True,
@@ -254,7 +258,7 @@ def apply(rng):
     def call(x, backward, fill):
         geometry = jg.Geometry.of(x).transform(np.eye(3), size)
         geometry = dataclasses.replace(geometry, backward=broadcasting(square)(backward))
-        return jg.apply(x, geometry, fill=fill, **options)
+        return jg.apply(x, geometry, **{"fill": fill} | options)
 
     return Program(options | {"size": size}, call, x, lambda: (x.matrices(), x.fill()), 2e-4)
 

@@ -1,4 +1,4 @@
-"""Every fast path, on the first and last pixels of buffers whose sizes fit no word or vector.
+"""Every image kernel, on the first and last pixels of buffers whose sizes fit no word or vector.
 
 A read past the end changes no value. It shows under tests/emulator/sanitize or compute-sanitizer.
 """
@@ -8,20 +8,25 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
-from helpers import assert_agree, cotangent_for, gradients_of, noise, unit
+from helpers import assert_agree, assert_same_bits, cotangent_for, gradients_of, noise, unit
 
 HEIGHT, WIDTH = 35, 67
 CENTRES = np.moveaxis(np.indices((HEIGHT, WIDTH), "float32")[::-1], 0, -1) + 0.5
 # Each gives back its argument, by way of a kernel.
 IDENTITIES = {
     "flip": lambda x: jg.flip(jg.flip(x, horizontal=True), horizontal=True),
+    "flip-tiny": lambda x: jg.flip(x.reshape(-1, 1, 1, x.shape[3]), vertical=True).reshape(x.shape),
     "warp": lambda x: jg.warp(x, np.eye(3)),
     "warp-nearest": lambda x: jg.warp(x, np.eye(3), method="nearest"),
     "warp-cubic": lambda x: jg.warp(x, np.eye(3), method="cubic", border="wrap"),
     "warp-antialias": lambda x: jg.warp(x, np.eye(3), antialias=True),
     "sample": lambda x: jg.sample(x, CENTRES[None]),
+    "sample-cubic": lambda x: jg.sample(x, CENTRES[None], method="cubic"),
+    "warp-volume": lambda x: jg.warp(x, np.eye(4)),
     "resize": lambda x: jg.resize(x, (HEIGHT, WIDTH)),
     "resize-cubic": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="cubic"),
+    "resize-lanczos": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="lanczos3"),
+    "blur-wide": lambda x: jg.gaussian_blur(x, 0.13, radius=40),
     "blur": lambda x: jg.gaussian_blur(x, 0.13, radius=2),
     "sharpness": lambda x: jg.sharpness(x, 1),
     "color": lambda x: jg.convert_color(x, *[{1: "gray", 3: "rgb"}[x.shape[-1]]] * 2),
@@ -42,6 +47,25 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
     if dtype != "uint8" and name.startswith(("warp", "sample", "resize", "blur")):
         cotangent = cotangent_for(rng, call, [x])
         assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
+
+
+@pytest.mark.parametrize("name", ["warp", "resize", "blur"])
+def test_deterministic_gradients_of_identities(rng, name):
+    x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, 3))
+    with jg.deterministic():
+        assert_agree(jax.jit(gradients_of(IDENTITIES[name]))(cotangent, x), (cotangent,))
+
+
+def test_images_that_span_every_level_keep_their_contrast(rng):
+    x = noise(rng, (3, HEIGHT, WIDTH, 3), "uint8")
+    x[:, -1, -2:] = [[0], [255]]
+    assert_same_bits(jg.autocontrast(x), x)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_frames_there_and_back(rng, dtype):
+    x = noise(rng, (3, 51, 66, 1), dtype)
+    assert_agree(jg.convert_color(jg.convert_color(x, "nv12", "i420"), "i420", "nv12"), x)
 
 
 @formats

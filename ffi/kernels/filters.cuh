@@ -47,7 +47,8 @@ class BoxFilter {
   }
 
   __device__ bool is_reversed() const { return length_ + length_fraction_ < 0; }
-  __device__ float slope() const { return shape_.slope(); }
+  __device__ Shape shape() const { return shape_; }
+  __device__ bool enlarges() const { return fabsf(length_ + length_fraction_) < count_; }
   __device__ int most_taps() const { return ceilf(2 * shape_.support()); }
 
   // A gradient also has the last tap if that weighs nothing, and has a filter for nearest.

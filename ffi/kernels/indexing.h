@@ -92,7 +92,7 @@ class Tiling {
         count_(planes * ceil_div<int64_t>(plane.height, tile.height) *
                ceil_div<int64_t>(plane.width, tile.width)) {}
 
-  int64_t count() const { return count_; }
+  JAXGPU_INLINE int64_t count() const { return count_; }
 
   JAXGPU_INLINE Tile operator[](uint32_t block) const {
     const int x = across_.peel(block) * tile_.width;

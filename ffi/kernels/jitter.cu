@@ -161,12 +161,6 @@ class Share {
   bool whole_;  // Whether every sample is whole groups, which are then aligned.
 };
 
-__device__ __forceinline__ float warp_sum(float value) {
-#pragma unroll
-  for (int mask = kWarpSize / 2; mask; mask /= 2) value += __shfl_xor_sync(kWholeWarp, value, mask);
-  return value;
-}
-
 __device__ __forceinline__ const JitterRecipe& recipe_of(const JitterParams& p, uint32_t sample) {
   return *reinterpret_cast<const JitterRecipe*>(p.recipe[sample]);
 }

@@ -9,6 +9,14 @@ namespace jaxgpu {
 
 constexpr int kWarpSize = 32;
 constexpr uint32_t kWholeWarp = 0xffffffff;
+// The shared memory that every card allows a block.
+constexpr int kSharedLimit = 64 << 10;
+
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int mask = kWarpSize / 2; mask; mask /= 2) value += __shfl_xor_sync(kWholeWarp, value, mask);
+  return value;
+}
 
 struct Grid {
   int64_t blocks;
@@ -24,9 +32,9 @@ cudaError_t launch(void (*kernel)(Params...), Grid grid, cudaStream_t stream,
   // Grids are one-dimensional, because the other two dimensions stop at 65,535.
   if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
 
-  // The limit belongs to the kernel, not to a launch, so it is always raised to the same value:
-  // what every card allows. A lower one would fail another thread's launch, or a captured one.
-  constexpr int kDefaultSharedLimit = 48 << 10, kSharedLimit = 64 << 10;
+  // The limit belongs to the kernel, not to a launch, so it is always raised to the same value.
+  // A lower one would fail another thread's launch, or a captured one.
+  constexpr int kDefaultSharedLimit = 48 << 10;
   if (grid.shared_bytes > kDefaultSharedLimit) {
     const cudaError_t error =
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedLimit);

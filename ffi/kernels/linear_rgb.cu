@@ -4,6 +4,7 @@
 // no registers for what else sampling.cu can do.
 #include "kernels/launch.cuh"
 #include "kernels/point_sampling.cuh"
+#include "kernels/read_ahead.cuh"
 
 namespace jaxgpu {
 namespace {
@@ -25,7 +26,14 @@ __device__ __noinline__ void sample_at_border(const SamplingParams& p, uint32_t 
 
 template <class T, bool kFromMatrix>
 __global__ __maxnreg__(48) void sample_rgb(const __grid_constant__ SamplingParams p,
-                                           const __grid_constant__ Tiling tiling) {
+                                           const __grid_constant__ Tiling tiling,
+                                           const __grid_constant__ ReadAhead pixels_ahead,
+                                           const __grid_constant__ ReadAhead points_ahead) {
+  if (threadIdx.x == 0) {
+    pixels_ahead.fetch_share();
+    if constexpr (!kFromMatrix) points_ahead.fetch_share();
+  }
+  using Value = typename Rgb<T>::Value;
   constexpr int kBytes = Rgb<T>::kBytes;
   const Tile tile = tiling[blockIdx.x];
   const Size source = p.source.buffer, target = p.target.size;
@@ -50,7 +58,8 @@ __global__ __maxnreg__(48) void sample_rgb(const __grid_constant__ SamplingParam
   }
 
   const uint8_t* const pixels = p.source.pixels.in_plain_batch(tile.plane);
-  typename Rgb<T>::Value values[kRows];
+  const uint32_t origin = misalignment(pixels);
+  Value values[kRows];
   uint32_t missed = 0;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
@@ -61,9 +70,23 @@ __global__ __maxnreg__(48) void sample_rgb(const __grid_constant__ SamplingParam
     const bool inside = column < source.width - 2u && row < source.height - 1u;
     const uint32_t first = inside ? row * source.width + column : 0;
     values[i] = Rgb<T>::blend(p, fraction, [&](int r) {
-      return load_bytes<2 * kBytes, sizeof(T)>(pixels + (first + r * source.width) * kBytes);
+      return load_bytes<2 * kBytes, sizeof(T)>(pixels - origin,
+                                               origin + (first + r * source.width) * kBytes);
     });
     if (!inside || !Rgb<T>::is_settled(values[i])) missed |= 1u << i;
+  }
+
+  // Most points that miss are far outside, and plainly `fill`.
+  if (missed && p.border == Border::kConstant) {
+    const auto fill =
+        Rgb<T>::as_result(*reinterpret_cast<const Value*>(p.fill.in_plain_batch(tile.plane)));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const auto [across, down] = points[i].value;
+      if (across < -1 || across > source.width + 1 || down < -1 || down > source.height + 1) {
+        values[i] = fill, missed &= ~(1u << i);
+      }
+    }
   }
 
   const int bytes = p.target.format.bytes(), pitch = target.width * bytes;
@@ -85,7 +108,7 @@ bool suits_linear_rgb(const SamplingParams& p) {
            int64_t{size.height} * size.width * 12 <= INT32_MAX;
   };
   const bool plain = !p.source.sizes.data && p.source.pixels.is_plain() && p.coords.is_plain() &&
-                     p.matrix.is_plain();
+                     p.matrix.is_plain() && p.fill.is_plain();
   return p.dimensions == 2 && p.source.format.channels == 3 && p.method == Method::kLinear &&
          !p.antialias && !p.normalises &&
          (p.coords.data || p.source.format.type == PixelType::kFloat32) && plain &&
@@ -95,9 +118,12 @@ bool suits_linear_rgb(const SamplingParams& p) {
 cudaError_t launch_linear_rgb(const SamplingParams& p, cudaStream_t stream) {
   const Tiling tiling(p.target.samples, p.target.size, {kWarps * kRows, kWarpSize});
   const Grid grid = {tiling.count(), kThreads};
-  if (p.matrix.data) return launch(sample_rgb<float, true>, grid, stream, p, tiling);
+  const ReadAhead pixels = ReadAhead::of_pixels(p.source, p.target, grid.blocks);
+  const ReadAhead points(p.coords, p.target.samples, grid.blocks);
+  if (p.matrix.data)
+    return launch(sample_rgb<float, true>, grid, stream, p, tiling, pixels, points);
   return with_pixel_type(p.source.format.type, [&]<class T>(T) {
-    return launch(sample_rgb<T, false>, grid, stream, p, tiling);
+    return launch(sample_rgb<T, false>, grid, stream, p, tiling, pixels, points);
   });
 }
 

@@ -113,6 +113,15 @@ constexpr float kWeightGain = std::is_integral_v<T> ? 0x1p100f : 1.0f;
 template <class T>
 constexpr float kSumGain = std::is_integral_v<T> ? 0x1p49f : 1.0f;
 
+// A tap of zero weight is skipped, so that NaN and infinity stay where they are.
+template <class T>
+__device__ __forceinline__ void add_tap(float& sum, float weight, float value) {
+  if (std::is_integral_v<T> || weight != 0) sum = fmaf(weight, value, sum);
+}
+
+// Floats near this one have no fraction, so adding it leaves a rounded number in their low bits.
+constexpr float kOnlyIntegers = 0x1.8p23f;
+
 // Element `index` of packed words, in the 0..1 scale.
 template <class T, int kCount>
 __device__ __forceinline__ float unpack_unit(const Words<kCount>& words, int index) {

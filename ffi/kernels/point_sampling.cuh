@@ -4,18 +4,72 @@
 // memory, `inner` those that are all in the image, and `anywhere` knows the borders.
 #pragma once
 
+#include "kernels/short_weights.cuh"
 #include "kernels/taps.cuh"
+#include "kernels/window.cuh"
 
 namespace jaxgpu {
 
+// Finds the taps of points in a staged window.
+struct StagedTaps {
+  Rows staged;
+  int x, y;                // Of the pixel that a point lies beyond if its taps begin the window.
+  uint32_t columns, rows;  // How many first taps leave room for the rest.
+  int pixel_bytes;
+
+  __device__ __forceinline__ StagedTaps(Rows staged, const Window& window, int taps,
+                                        int pixel_bytes)
+      : staged(staged),
+        x(window.x + (taps - 1) / 2),
+        y(window.y + (taps - 1) / 2),
+        columns(max(window.width - taps + 1, 0)),
+        rows(max(window.height - taps + 1, 0)),
+        pixel_bytes(pixel_bytes) {}
+
+  // Without a `hit`, the result is some other place in the window.
+  __device__ __forceinline__ Shared first(uint32_t column, uint32_t row, bool hit) const {
+    return staged.origin + (hit ? row * staged.pitch + column * pixel_bytes : 0);
+  }
+
+  template <int kTaps>
+  __device__ __forceinline__ Shared find(Point<2> point, Point<2>& fraction, bool& hit) const {
+    const uint32_t column = split(point[0] - Footprint<kTaps>::kShift, fraction[0]) - x;
+    const uint32_t row = split(point[1] - Footprint<kTaps>::kShift, fraction[1]) - y;
+    hit = column < columns && row < rows;
+    return first(column, row, hit);
+  }
+};
+
 // Interpolates in float32, and converts to the result's type.
-template <class T, class Axis, int kChannels>
+template <class T, class Axis, int kChannels, bool kInOwnScale = false>
 struct Interpolator {
   using Element = T;
-  static constexpr int kTaps = Axis::kUnrolled;
+  static constexpr int kTaps = Axis::kUnrolled, kRowsAtOnce = kTaps == 4 ? 2 : 4;
   static constexpr int kBytes = kChannels * sizeof(T);
-  // `fill` is in the source's scale, and results are in that over kSumGain<T>.
+  // `fill` is in the source's scale, and results are in that over kUnit.
+  static constexpr float kUnit = kInOwnScale ? 1 : kSumGain<T>;
   using Value = Values<float, kChannels>;
+
+  using Bits = Unsigned<sizeof(T)>;
+
+  static __device__ __forceinline__ Bits bits_of(float value) {
+    const T element = narrow<T>(value);
+    Bits bits;
+    memcpy(&bits, &element, sizeof(T));
+    return bits;
+  }
+
+  // Whether pixels can stand in for `fill`. Blending them is off in float32's last place, which a
+  // point far outside must not show.
+  static __device__ __forceinline__ bool can_stage(const SamplingParams& p, const Value& fill) {
+    const bool shows = p.target.format.type == PixelType::kFloat32;
+    bool can = true;
+#pragma unroll
+    for (const float value : fill.value) {
+      can &= value == (shows ? 0 : static_cast<float>(narrow<T>(value)));
+    }
+    return can;
+  }
 
   // The fast ways multiply taps of zero weight too, which spreads NaN and infinity. A value that is
   // not settled has to come from `anywhere`.
@@ -48,15 +102,17 @@ struct Interpolator {
     return sum;
   }
 
-  static __device__ __forceinline__ Value staged(const SamplingParams& p, Shared first, int pitch,
-                                                 Point<2> fraction) {
+  static __device__ __forceinline__ Value staged(const SamplingParams& p, const StagedTaps& taps,
+                                                 Point<2> point, bool& hit) {
+    Point<2> fraction;
+    const Rows rows = {taps.find<kTaps>(point, fraction, hit), taps.staged.pitch};
     return blend(p, fraction,
-                 [&](int row) { return read_bytes<kTaps * kBytes, kBytes>(first + row * pitch); });
+                 [&](int row) { return read_bytes<kTaps * kBytes, kBytes>(rows[row]); });
   }
 
   static __device__ __forceinline__ Value as_result(Value sum) {
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) sum[c] *= 1 / kSumGain<T>;
+    for (int c = 0; c < kChannels; ++c) sum[c] *= 1 / kUnit;
     return sum;
   }
 
@@ -96,7 +152,7 @@ struct Interpolator {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
       const float gain = __fdividef(1.0f, mean[p.source.format.channels + c]);
-      const float bias = -mean[c] * gain * (full_scale(kPixelType<T>) / kSumGain<T>);
+      const float bias = -mean[c] * gain * (full_scale(kPixelType<T>) / kUnit);
 #pragma unroll
       for (Value& value : values) value[c] = fmaf(value[c], gain, bias);
     }
@@ -107,8 +163,7 @@ struct Interpolator {
   static __device__ __forceinline__ void write(const SamplingParams& p, uint8_t* first,
                                                int64_t stride, const Value (&values)[kCount]) {
     with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
-      constexpr float kGain =
-          kSumGain<T> * (full_scale(kPixelType<Result>) / full_scale(kPixelType<T>));
+      constexpr float kGain = kUnit * (full_scale(kPixelType<Result>) / full_scale(kPixelType<T>));
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         Elements<Result, kChannels> pixel;
@@ -120,21 +175,95 @@ struct Interpolator {
   }
 };
 
+// The same for bytes, where the result allows short weights.
+template <int kTaps, int kChannels>
+struct ByteInterpolator : Interpolator<uint8_t, Taps<kTaps>, kChannels, true> {
+  static constexpr int kRowsAtOnce = kTaps == 4 ? 2 : 6;
+  using Value = Values<float, kChannels>;
+
+  static __device__ __forceinline__ Value staged(const SamplingParams& p, const StagedTaps& taps,
+                                                 Point<2> point, bool& hit) {
+    if constexpr (kTaps == 2) {
+      return linear(taps, point, hit);
+    } else {
+      return cubic(p.method, taps, point, hit);
+    }
+  }
+
+ private:
+  static __device__ __forceinline__ Value linear(const StagedTaps& taps, Point<2> point,
+                                                 bool& hit) {
+    // From 256 to 512, a float's low bits are a fixed-point number with 15 bits of fraction.
+    constexpr uint32_t kBits = 15, kOne = 1 << kBits, kRange = 256;
+    const auto fixed = [](float position, int first) {
+      return __float_as_uint(position + (kRange - 0.5f - first)) - __float_as_uint(kRange);
+    };
+    const uint32_t x = fixed(point[0], taps.x), y = fixed(point[1], taps.y);
+    hit = x < min(taps.columns, kRange) * kOne && y < min(taps.rows, kRange) * kOne;
+    const Rows rows = {taps.first(x / kOne, y / kOne, hit), taps.staged.pitch};
+    // Adding kToRight moves a unit of weight from the left tap of a pair to the right one.
+    constexpr uint32_t kToRight = 0xffff;
+    const uint32_t right = x % kOne, down = y % kOne;
+    const uint32_t lower = down + (right * down + kOne / 2) / kOne * kToRight;
+    const uint32_t upper = kOne + right * kToRight - lower;
+    // The sums are fixed-point numbers of the same kind.
+    auto sums = filled<kChannels>(__float_as_uint(kRange));
+    add_pairs_of_taps(sums, Values<uint32_t, 1>{upper},
+                      read_bytes<2 * kChannels, kChannels>(rows[0]));
+    add_pairs_of_taps(sums, Values<uint32_t, 1>{lower},
+                      read_bytes<2 * kChannels, kChannels>(rows[1]));
+    Value value;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) value[c] = __uint_as_float(sums[c]) - kRange;
+    return value;
+  }
+
+  static __device__ __forceinline__ Value cubic(Method method, const StagedTaps& taps,
+                                                Point<2> point, bool& hit) {
+    Point<2> fraction;
+    const Rows rows = {taps.find<kTaps>(point, fraction, hit), taps.staged.pitch};
+    const auto across = tap_weights<kTaps>(fraction[0], method);
+    const auto down = tap_weights<kTaps>(fraction[1], method);
+    const uint32_t first = short_weight(across[0]), second = short_weight(across[1]),
+                   third = short_weight(across[2]);
+    // The last weight is what the others leave, so a flat image stays exactly as it is.
+    const uint32_t last = short_weight(1) - first - second - third;
+    const Values<uint32_t, 2> pairs = {pair_of_shorts(first, second), pair_of_shorts(third, last)};
+    Value sum = {};
+#pragma unroll
+    for (int row = 0; row < kTaps; ++row) {
+      Values<int, kChannels> line = {};
+      add_pairs_of_taps(line, pairs, read_bytes<kTaps * kChannels, kChannels>(rows[row]));
+      const float weight = down[row] * (1 / kShortOne);
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(weight, line[c], sum[c]);
+    }
+    return sum;
+  }
+};
+
 // Copies the bits of the pixel that contains the point. `fill` has the pixels' type.
 template <class Unit, int kUnits>
 struct Copier {
-  static constexpr int kTaps = 1;
+  static constexpr int kTaps = 1, kRowsAtOnce = 4;
   static constexpr int kBytes = kUnits * sizeof(Unit);
   using Value = Values<Unit, kUnits>;
 
+  using Bits = Unit;
+
+  static __device__ __forceinline__ Bits bits_of(Unit unit) { return unit; }
+  static __device__ __forceinline__ bool can_stage(const SamplingParams&, const Value&) {
+    return true;
+  }
   static __device__ __forceinline__ bool is_settled(const Value&) { return true; }
   template <int kCount>
   static __device__ __forceinline__ void normalise(const SamplingParams&, const Value*,
                                                    Value (&)[kCount]) {}
 
-  static __device__ __forceinline__ Value staged(const SamplingParams&, Shared first, int,
-                                                 Point<2>) {
-    return *shared<Value>(first);
+  static __device__ __forceinline__ Value staged(const SamplingParams&, const StagedTaps& taps,
+                                                 Point<2> point, bool& hit) {
+    Point<2> fraction;
+    return *shared<Value>(taps.find<kTaps>(point, fraction, hit));
   }
 
   template <int kDims>

@@ -45,4 +45,8 @@ cudaError_t launch_linear_rgb(const SamplingParams& params, cudaStream_t stream)
 bool suits_tiles(const SamplingParams& params);
 cudaError_t launch_warp_tiles(const SamplingParams& params, cudaStream_t stream);
 
+// That of `launch_sampling_gradient`.
+bool suits_linear_rgb_gradient(const SamplingGradientParams& params);
+cudaError_t launch_linear_rgb_gradient(const SamplingGradientParams& params, cudaStream_t stream);
+
 }  // namespace jaxgpu

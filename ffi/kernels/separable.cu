@@ -1,4 +1,4 @@
-// Separable filtering in one kernel, with no intermediate image.
+// Separable filtering by any filter, in one kernel, with no intermediate image.
 //
 // A block makes a strip of the result, a few rows in each pass. A pass stages its source rows, and
 // filters down them, taken as flat words, into columns in shared memory. Then each thread filters
@@ -12,7 +12,6 @@
 #include "kernels/filters.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/pixels.cuh"
-#include "kernels/triangle.h"
 
 namespace jaxgpu {
 namespace {
@@ -306,12 +305,6 @@ __global__ __launch_bounds__(kMaxThreads, 3) void filter_strips(const __grid_con
   }
 }
 
-// `scale` and `taps` are guesses at the source pixels from one output to the next, and under one.
-// They size the strips, and any values give the right result.
-struct Guess {
-  float scale, taps;
-};
-
 template <class Filter, int kRows, class Params>
 cudaError_t launch_strips(const Params& p, Guess across, Guess down, cudaStream_t stream) {
   // Within the 64 KiB that every card gives a block.
@@ -366,7 +359,7 @@ cudaError_t launch_resize(const ResizeParams& p, cudaStream_t stream) {
   };
   const Guess across = guess(source.width, p.target.size.width);
   const Guess down = guess(source.height, p.target.size.height);
-  if (suits_triangle_kernel(p, across.scale)) return launch_triangle(p, stream);
+  if (suits_columns(p, across, down)) return launch_columns(p, across, down, stream);
   // More rows a pass share its costs better, as long as their source still fits.
   if (down.scale < 1) return launch_strips<BoxFilter, 32>(p, across, down, stream);
   if (down.scale <= 3) return launch_strips<BoxFilter, 16>(p, across, down, stream);
@@ -374,6 +367,7 @@ cudaError_t launch_resize(const ResizeParams& p, cudaStream_t stream) {
 }
 
 cudaError_t launch_blur(const BlurParams& p, cudaStream_t stream) {
+  if (suits_blur_tiles(p)) return launch_blur_tiles(p, stream);
   const Guess guess = {1, 2.0f * p.radius + 1};
   return launch_strips<GaussianFilter, 16>(p, guess, guess, stream);
 }

@@ -45,4 +45,17 @@ cudaError_t launch_blur_gradient(const BlurGradientParams& params, cudaStream_t 
 cudaError_t launch_resize(const ResizeParams& params, cudaStream_t stream);
 cudaError_t launch_blur(const BlurParams& params, cudaStream_t stream);
 
+// Guesses at the source pixels from one output to the next, and under one. They size a block's
+// work, and any values give the right result.
+struct Guess {
+  float scale, taps;
+};
+
+// The fast paths of `launch_resize` and `launch_blur`.
+bool suits_columns(const ResizeParams& params, Guess across, Guess down);
+cudaError_t launch_columns(const ResizeParams& params, Guess across, Guess down,
+                           cudaStream_t stream);
+bool suits_blur_tiles(const BlurParams& params);
+cudaError_t launch_blur_tiles(const BlurParams& params, cudaStream_t stream);
+
 }  // namespace jaxgpu

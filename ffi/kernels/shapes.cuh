@@ -42,8 +42,6 @@ class Shape {
         support_(method == Method::kArea ? parameter_ + 0.5f : radius_of(method) * width) {}
 
   __device__ float support() const { return support_; }
-  // Of the linear filter: how much its weight falls from one pixel to the next.
-  __device__ float slope() const { return parameter_; }
 
   // Calls `body` with the function from a distance to its weight, so a loop picks it only once.
   // Without kForResizing, the code of the methods that only resizing has is left out.

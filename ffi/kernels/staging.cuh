@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "kernels/indexing.h"
+#include "kernels/launch.cuh"
 
 namespace jaxgpu {
 
@@ -26,10 +27,21 @@ __device__ inline T* shared(Shared address) {
   return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(dynamic_shared) + address);
 }
 
+#if __CUDA_ARCH__ >= 800
+// As the hardware takes it.
+__device__ inline uint32_t shared_address(Shared address) {
+  return __cvta_generic_to_shared(dynamic_shared) + address;
+}
+#endif
+
 template <int kCount>
 struct Words {
   uint32_t word[kCount];
 };
+
+template <int kBytes>
+using Unsigned =
+    std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
 
 // Calls `body` with a value of the widest type that a thread can move and that divides `bytes`.
 template <class Body>
@@ -46,7 +58,8 @@ __device__ inline int misalignment(const void* address) {
 }
 
 // Reads kBytes of shared memory at any multiple of kAlign. May touch up to 7 bytes past them.
-template <int kBytes, int kAlign>
+// kStepping saves an addition where the address steps through a loop, and costs one elsewhere.
+template <int kBytes, int kAlign, bool kStepping = false>
 __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
   constexpr int kCount = ceil_div(kBytes, 4);
   Words<kCount> result;
@@ -57,14 +70,27 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
       result.word[i] = vector.x, result.word[i + 1] = vector.y;
       result.word[i + 2] = vector.z, result.word[i + 3] = vector.w;
     }
+  } else if constexpr (kAlign % 8 == 0 && kBytes % 8 == 0) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      const uint2 vector = shared<uint2>(address)[i / 2];
+      result.word[i] = vector.x, result.word[i + 1] = vector.y;
+    }
   } else if constexpr (kAlign % 4 == 0) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) result.word[i] = shared<uint32_t>(address)[i];
   } else {
     constexpr int kTouched = ceil_div(kBytes + (kAlign % 2 == 0 ? 2 : 3), 4);
     uint32_t loaded[kCount + 1] = {};
+    const uint32_t* words = shared<uint32_t>(address & -4);
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kStepping) {
+      address = shared_address(address);
+      words = static_cast<const uint32_t*>(__cvta_shared_to_generic(address & ~3u));
+    }
+#endif
 #pragma unroll
-    for (int i = 0; i < kTouched; ++i) loaded[i] = shared<uint32_t>(address & -4)[i];
+    for (int i = 0; i < kTouched; ++i) loaded[i] = words[i];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * address);
@@ -73,16 +99,17 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
   return result;
 }
 
-// Reads kBytes of global memory, at any multiple of kAlign, in few loads: for scattered threads,
-// each load costs a cache lookup a line. Touches up to 3 bytes past them, or 8 if kAlign is 4.
+// Reads kBytes of global memory in few loads: for scattered threads, each load costs a cache lookup
+// a line. `base` is a multiple of 16, and `at` of kAlign. Touches up to 3 bytes past them, or 8 if
+// kAlign is 4.
 template <int kBytes, int kAlign>
-__device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* address) {
+__device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* base, uint32_t at) {
   using Unit = std::conditional_t<kAlign == 4, uint4, uint32_t>;
   constexpr int kCount = ceil_div(kBytes, 4), kUnitBytes = sizeof(Unit);
   constexpr int kUnits = ceil_div(kBytes, kUnitBytes), kWords = kUnits * kUnitBytes / 4;
   static_assert(kBytes + kUnitBytes - kAlign <= 4 * (kWords + 1));
-  const int skipped = misalignment(address) % kUnitBytes;
-  const Unit* const units = reinterpret_cast<const Unit*>(address - skipped);
+  const uint32_t skipped = at % kUnitBytes;
+  const Unit* const units = reinterpret_cast<const Unit*>(base) + at / kUnitBytes;
   uint32_t loaded[kWords + 1] = {};
 #pragma unroll
   for (int i = 0; i < kUnits; ++i) {
@@ -123,9 +150,8 @@ __device__ inline void write_words(uint8_t* address, const Words<kCount>& words)
 // Starts to copy one aligned vector, of which no more than `wanted` bytes are read.
 __device__ inline void start_copy(Shared to, const uint8_t* global, int wanted) {
 #if __CUDA_ARCH__ >= 800
-  const uint32_t address = __cvta_generic_to_shared(dynamic_shared) + to;
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
-               "r"(min(wanted, kVectorBytes))
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+               "l"(global), "r"(min(wanted, kVectorBytes))
                : "memory");
 #else
   if (wanted >= kVectorBytes) {
@@ -162,17 +188,20 @@ __device__ inline void store_span(uint8_t* global, Shared from, int bytes) {
   if (const int at = whole + threadIdx.x; at < bytes) global[at] = *shared<uint8_t>(from + at);
 }
 
-// Deals the block's threads, a power of two, out over rows. A thread's rows lie 16 apart, so at
+// Deals a power of two of the block's threads out over rows. A thread's rows lie 16 apart, so at
 // any pitch they share one alignment, which leaves next to nothing to compute for each.
 struct RowTeams {
   static constexpr int kRowStep = 16;
   int lanes, lane, first_row;
+  bool has_rows;
 
   __device__ explicit RowTeams(int rows) {
-    const int shift = __clz(min(max(rows, 1), int{kRowStep}) - 1) - __clz(blockDim.x - 1);
+    const int teams = min(rows, int{kRowStep});
+    const int shift = __clz(max(teams, 1) - 1) - __clz(blockDim.x) - 1;
     lanes = 1 << shift;
     lane = threadIdx.x & (lanes - 1);
     first_row = threadIdx.x >> shift;
+    has_rows = first_row < teams;
   }
 };
 
@@ -196,13 +225,12 @@ JAXGPU_INLINE int loaded_bytes(int rows, int pitch) {
 }
 
 // Starts to load a rectangle of a buffer that begins at a multiple of 16. The pitch may be
-// negative.
-__device__ inline Rows start_loading_rows(Shared to, const uint8_t* origin, int64_t pitch, int rows,
-                                          int row_bytes) {
-  const Rows loaded = {to + misalignment(origin), loaded_pitch(row_bytes, pitch)};
+// negative. The rows `loaded` have the alignments of those that they copy.
+__device__ inline void start_loading_rows(Rows loaded, const uint8_t* origin, int64_t pitch,
+                                          int rows, int row_bytes) {
   const RowTeams team(rows);
   const uint8_t* const first = origin + team.first_row * pitch;
-  const int end = team.first_row < rows ? row_bytes : INT32_MIN;
+  const int end = team.has_rows ? row_bytes : INT32_MIN;
 #pragma unroll 1
   for (int at = team.lane * kVectorBytes - misalignment(first); at < end;
        at += team.lanes * kVectorBytes) {
@@ -215,6 +243,12 @@ __device__ inline Rows start_loading_rows(Shared to, const uint8_t* origin, int6
       from += team.kRowStep * pitch, into += team.kRowStep * loaded.pitch;
     } while ((row += team.kRowStep) < rows);
   }
+}
+
+__device__ inline Rows start_loading_rows(Shared to, const uint8_t* origin, int64_t pitch, int rows,
+                                          int row_bytes) {
+  const Rows loaded = {to + misalignment(origin), loaded_pitch(row_bytes, pitch)};
+  start_loading_rows(loaded, origin, pitch, rows, row_bytes);
   return loaded;
 }
 
@@ -224,7 +258,7 @@ __device__ inline void store_rows(uint8_t* origin, int64_t pitch, Rows staged, i
   const auto head_bytes = [](const uint8_t* row) { return -misalignment(row) & 15; };
   const RowTeams team(rows);
   uint8_t* const first = origin + team.first_row * pitch;
-  const int last = team.first_row < rows ? row_bytes - kVectorBytes : -1;
+  const int last = team.has_rows ? row_bytes - kVectorBytes : -1;
   const auto store_vectors = [&](int head, auto read) {
 #pragma unroll 1
     for (int at = head + team.lane * kVectorBytes; at <= last; at += team.lanes * kVectorBytes) {

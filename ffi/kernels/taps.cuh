@@ -190,7 +190,6 @@ __device__ __forceinline__ bool visit_taps(const SamplingParams& p, const Field<
 // Splits x into floor(x) and a fraction without the slow conversion instructions. Beyond
 // kMaxSampledSide, and for NaN, the whole part is wrong but outside every image.
 __device__ __forceinline__ uint32_t split(float x, float& fraction) {
-  constexpr float kOnlyIntegers = 0x1.8p23f;
   const float whole = __fadd_rd(x, kOnlyIntegers);
   fraction = x - (whole - kOnlyIntegers);
   return __float_as_uint(whole) - __float_as_uint(kOnlyIntegers);

@@ -3,9 +3,11 @@
 // Gathering along a slanted line from global memory costs a cache lookup for each source row and
 // tap. Shared memory serves all rows at once.
 #include <algorithm>
+#include <bit>
 
 #include "kernels/launch.cuh"
 #include "kernels/widened.cuh"
+#include "kernels/window.cuh"
 
 namespace jaxgpu {
 namespace {
@@ -14,47 +16,49 @@ constexpr int kThreads = 128;
 
 struct TilePlan {
   Tiling tiling;
-  int strip;  // Rows for each warp: a multiple of 4, below 32.
+  int width_shift;  // A tile's width is a power of two.
+  int strip;        // Rows for each thread: a multiple of the sampler's kRowsAtOnce, below 32.
   int result_pitch;
   int source_offset;
   int source_bytes;
 };
 
-// A rectangle of source pixels.
-struct Window {
-  int y, x, height, width;
-};
-
-// The part of `image` under the tile's taps, as far as it fits. It is only a cache: points whose
-// taps it misses, through borders, perspective or rounding, are sampled from global memory.
+// The pixels under the tile's taps, as far as they fit, and beyond the image if its border can be
+// staged. It is only a cache: points whose taps it misses are sampled from global memory.
 template <class Sampler>
 __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const Tile& tile,
-                                              const Image& image, int capacity) {
+                                              const Image& image, auto can_stage_border,
+                                              int capacity) {
   using Reach = Footprint<Sampler::kTaps>;
-  Point<2> low = filled<2>(INFINITY), high = filled<2>(-INFINITY);
+  const Point<2> corner = mapping({tile.x + (threadIdx.x & 1 ? tile.width - 0.5f : 0.5f),
+                                   tile.y + (threadIdx.x & 2 ? tile.height - 0.5f : 0.5f)});
+  Values<int, 2> low, high;
 #pragma unroll
-  for (int corner = 0; corner < 4; ++corner) {
-    const Point<2> point = mapping({tile.x + (corner & 1 ? tile.width - 0.5f : 0.5f),
-                                    tile.y + (corner & 2 ? tile.height - 0.5f : 0.5f)});
-    low = {fminf(low[0], point[0]), fminf(low[1], point[1])};
-    high = {fmaxf(high[0], point[0]), fmaxf(high[1], point[1])};
+  for (int a = 0; a < 2; ++a) {
+    constexpr float kFar = kMaxSampledSide - 8;
+    float least = fminf(fmaxf(corner[a] - Reach::kShift, -kFar), kFar), most = least;
+#pragma unroll
+    for (int mask = 1; mask <= 2; mask *= 2) {
+      least = fminf(least, __shfl_xor_sync(kWholeWarp, least, mask));
+      most = fmaxf(most, __shfl_xor_sync(kWholeWarp, most, mask));
+    }
+    low[a] = static_cast<int>(floorf(least)) - Reach::kBefore;
+    high[a] = static_cast<int>(floorf(most)) - Reach::kBefore + Sampler::kTaps;
   }
-  const auto bound = [](float position, int taps, int extent) {
-    const float index = position + (taps - Reach::kBefore - Reach::kShift);
-    return min(static_cast<int>(fminf(fmaxf(index, 0.0f), kMaxSampledSide)), extent);
+  const auto bytes_of = [&](const Window& window) {
+    return int64_t{window.height} * loaded_pitch(window.width * Sampler::kBytes, image.pitch);
   };
-  const int x = bound(low[0], 0, image.width), y = bound(low[1], 0, image.height);
-  const int width = bound(high[0], Sampler::kTaps, image.width) - x;
-  int height = bound(high[1], Sampler::kTaps, image.height) - y;
-  if (width < Sampler::kTaps || height < Sampler::kTaps) return {};
+  Window window = {low[1], low[0], high[1] - low[1], high[0] - low[0]};
+  const bool inner = min(low[0], low[1]) >= 0 && high[0] <= image.width && high[1] <= image.height;
+  if (bytes_of(window) <= capacity && (inner || can_stage_border())) return window;
 
-  const int pitch = loaded_pitch(width * Sampler::kBytes, image.pitch);
-  if (int64_t{height} * pitch > capacity) {
-    // A window several times too large is sampled too sparsely to be worth loading.
-    if (int64_t{height} * pitch > 2 * capacity) return {};
-    height = capacity / pitch;
+  window = window.inside(image);
+  // A window several times too large is sampled too sparsely to be worth loading.
+  if (window.width < Sampler::kTaps || bytes_of(window) > 2 * capacity) return {};
+  if (bytes_of(window) > capacity) {
+    window.height = capacity / loaded_pitch(window.width * Sampler::kBytes, image.pitch);
   }
-  return {y, x, height, width};
+  return window;
 }
 
 // The taps of a sample that shrinks cover too much to stage.
@@ -73,6 +77,9 @@ __device__ __forceinline__ void filter_tile(const SamplingParams& p, const Tile&
         const Point<2> centre = pixel_centre<2>(p, tile.y + y, tile.x + x), point = mapping(centre);
         value[0] = sample_widened<typename Sampler::Element>(
             p, field, point, mapping.shrink_factors(centre, point), *fill);
+#pragma unroll
+        for (float& each : value[0].value)
+          each *= kSumGain<typename Sampler::Element> / Sampler::kUnit;
         Sampler::normalise(p, fill, value);
       }
       Sampler::write(p, shared<uint8_t>(result[y] + x * p.target.format.bytes()), 0, value);
@@ -86,18 +93,18 @@ __device__ __forceinline__ void store_tile(const SamplingParams& p, const Tile& 
              tile.width * p.target.format.bytes());
 }
 
-template <class Sampler>
-__global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_tiles(
+// Antialiasing waits on the cache, so it trades registers for threads.
+template <class Sampler, bool kAntialias>
+__global__ __launch_bounds__(kThreads, kAntialias ? 8 : 6) void warp_tiles(
     const __grid_constant__ SamplingParams p, const __grid_constant__ TilePlan plan) {
-  using Reach = Footprint<Sampler::kTaps>;
   using Value = typename Sampler::Value;
-  constexpr int kUnrolled = Sampler::kTaps == 4 ? 2 : 4;
+  constexpr int kUnrolled = Sampler::kRowsAtOnce;
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   const Mapping<2> mapping(p, p.matrix[tile.plane]);
   const Rows result = {0, plan.result_pitch};
-  if constexpr (Sampler::kTaps == 2) {
-    if (p.antialias && mapping.may_shrink()) {
+  if constexpr (kAntialias) {
+    if (mapping.may_shrink()) {
       filter_tile<Sampler>(p, tile, image, mapping, result);
       return store_tile(p, tile, result);
     }
@@ -109,63 +116,57 @@ __global__ __launch_bounds__(kThreads, Sampler::kTaps == 4 ? 6 : 8) void warp_ti
     valid.height = clamp(image.height - tile.y, 0, tile.height);
     valid.width = clamp(image.width - tile.x, 0, tile.width);
   }
-  const Window window = valid.height && valid.width
-                            ? find_window<Sampler>(mapping, valid, image, plan.source_bytes)
-                            : Window{};
-  const Rows source = start_loading_rows(
-      plan.source_offset, image.data + window.y * image.pitch + window.x * Sampler::kBytes,
-      image.pitch, window.height, window.width * Sampler::kBytes);
-  finish_copies();
+  const auto can_stage_border = [&] {
+    return image.height && image.width && p.border != Border::kTrim &&
+           (p.border != Border::kConstant || Sampler::can_stage(p, *fill));
+  };
+  const Window window =
+      valid.height && valid.width
+          ? find_window<Sampler>(mapping, valid, image, can_stage_border, plan.source_bytes)
+          : Window{};
+  const Rows source = stage_window<typename Sampler::Bits>(
+      plan.source_offset, image, window, Sampler::kBytes / sizeof(typename Sampler::Bits), p.border,
+      [&](int unit) { return Sampler::bits_of((*fill)[unit]); });
 
-  // How many first taps leave room for the rest.
-  const uint32_t columns = max(window.width - Sampler::kTaps + 1, 0);
-  const uint32_t rows = max(window.height - Sampler::kTaps + 1, 0);
+  const StagedTaps taps(source, window, Sampler::kTaps, Sampler::kBytes);
   // A thread takes a strip of pixels down the tile, so that a warp's lanes lie side by side.
-  const int top = threadIdx.x / kWarpSize * plan.strip;
-  const int strip = clamp(tile.height - top, 0, plan.strip);
-  const float centre_y = tile.y + top + 0.5f;
-#pragma unroll 1
-  for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
-    const float centre_x = tile.x + x + 0.5f;
-    const int valid_strip = x < valid.width ? clamp(valid.height - top, 0, strip) : 0;
-    uint8_t* const first = shared<uint8_t>(result[top] + x * p.target.format.bytes());
+  const int x = threadIdx.x & ((1 << plan.width_shift) - 1);
+  const int top = (threadIdx.x >> plan.width_shift) * plan.strip;
+  const int strip = x < tile.width ? clamp(tile.height - top, 0, plan.strip) : 0;
+  const int valid_strip = x < valid.width ? clamp(valid.height - top, 0, strip) : 0;
+  const Point<2> centre = {tile.x + x + 0.5f, tile.y + top + 0.5f};
+  uint8_t* const first = shared<uint8_t>(result[top] + x * p.target.format.bytes());
 
-    // The first pass has no branch. It writes nonsense where the window misses, and says so.
-    uint32_t hits = 0;
+  // The first pass has no branch. It writes nonsense where the window misses, and says so.
+  uint32_t hits = 0;
+  Point<2> next = centre;
 #pragma unroll 1
-    for (int y = 0; y < (rows ? valid_strip : 0); y += kUnrolled) {
-      const auto points = mapping.column<kUnrolled>({centre_x, centre_y + y});
-      Value values[kUnrolled];
-      uint32_t new_hits = 0;
+  for (int y = 0; y < (taps.rows ? valid_strip : 0); y += kUnrolled, next[1] += kUnrolled) {
+    const auto points = mapping.column<kUnrolled>(next);
+    Value values[kUnrolled];
+    uint32_t new_hits = 0;
 #pragma unroll
-      for (int i = 0; i < kUnrolled; ++i) {
-        Point<2> fraction;
-        const uint32_t column =
-            split(points[i][0] - Reach::kShift, fraction[0]) - (window.x + Reach::kBefore);
-        const uint32_t row =
-            split(points[i][1] - Reach::kShift, fraction[1]) - (window.y + Reach::kBefore);
-        const bool hit = column < columns && row < rows;
-        const uint32_t offset = row * source.pitch + column * Sampler::kBytes;
-        values[i] = Sampler::staged(p, source.origin + (hit ? offset : 0), source.pitch, fraction);
-        if (hit && Sampler::is_settled(values[i])) new_hits |= 1u << i;
-      }
-      hits |= new_hits << y;
-      Sampler::normalise(p, fill, values);
-      Sampler::write(p, first + y * result.pitch, result.pitch, values);
+    for (int i = 0; i < kUnrolled; ++i) {
+      bool hit;
+      values[i] = Sampler::staged(p, taps, points[i], hit);
+      if (hit && Sampler::is_settled(values[i])) new_hits |= 1u << i;
     }
+    hits |= new_hits << y;
+    Sampler::normalise(p, fill, values);
+    Sampler::write(p, first + y * result.pitch, result.pitch, values);
+  }
 
-    hits &= (1u << valid_strip) - 1;
+  hits &= (1u << valid_strip) - 1;
 #pragma unroll 1
-    for (uint32_t missed = ~hits & ((1u << strip) - 1); missed; missed &= missed - 1) {
-      const int y = __ffs(missed) - 1;
-      Value value[1] = {};
-      if (y < valid_strip) {
-        value[0] = Sampler::anywhere(p, Field<2>(p.source, image),
-                                     mapping({centre_x, centre_y + y}), {}, *fill);
-        Sampler::normalise(p, fill, value);
-      }
-      Sampler::write(p, first + y * result.pitch, 0, value);
+  for (uint32_t missed = ~hits & ((1u << strip) - 1); missed; missed &= missed - 1) {
+    const int y = __ffs(missed) - 1;
+    Value value[1] = {};
+    if (y < valid_strip) {
+      value[0] = Sampler::anywhere(p, Field<2>(p.source, image),
+                                   mapping({centre[0], centre[1] + y}), {}, *fill);
+      Sampler::normalise(p, fill, value);
     }
+    Sampler::write(p, first + y * result.pitch, 0, value);
   }
   store_tile(p, tile, result);
 }
@@ -174,30 +175,46 @@ template <class Sampler>
 cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
   const int result_bytes = p.target.format.bytes();
   const int widest = std::max(Sampler::kBytes, result_bytes);
-  const Size tile = {widest <= 8 ? 32 : 16, widest <= 4 ? 64 : 32};
+  const Size tile = {widest <= 8 ? 48 : 16, widest <= 4 ? 64 : 32};
   // Room for the tile's bounding box under any rotation, shrunk a little.
   const int side = (tile.height + tile.width) * 4 / 5 + Sampler::kTaps;
   const int source_bytes = side * loaded_pitch(side * Sampler::kBytes, 0);
   const int result_pitch = tile.width * result_bytes;
   const TilePlan plan = {Tiling(p.target.samples, p.target.size, tile),
-                         tile.height * kWarpSize / kThreads, result_pitch,
-                         tile.height * result_pitch, source_bytes};
+                         std::countr_zero<uint32_t>(tile.width),
+                         tile.height * tile.width / kThreads,
+                         result_pitch,
+                         tile.height * result_pitch,
+                         source_bytes};
   const Grid grid = {plan.tiling.count(), kThreads,
                      plan.source_offset + loaded_bytes(1, source_bytes)};
-  return launch(warp_tiles<Sampler>, grid, stream, p, plan);
+  if constexpr (Sampler::kTaps == 2) {
+    if (p.antialias) return launch(warp_tiles<Sampler, true>, grid, stream, p, plan);
+  }
+  return launch(warp_tiles<Sampler, false>, grid, stream, p, plan);
+}
+
+template <class T, int kTaps, int kChannels>
+cudaError_t launch_by_result(const SamplingParams& p, cudaStream_t stream) {
+  if constexpr (sizeof(T) == 1) {
+    if (allows_short_weights(p.source.format.type, p.target.format.type)) {
+      return launch_tiles<ByteInterpolator<kTaps, kChannels>>(p, stream);
+    }
+  }
+  return launch_tiles<Interpolator<T, Taps<kTaps>, kChannels>>(p, stream);
 }
 
 template <class T, int kTaps>
 cudaError_t launch_interpolation(const SamplingParams& p, cudaStream_t stream) {
   switch (p.source.format.channels) {
     case 1:
-      return launch_tiles<Interpolator<T, Taps<kTaps>, 1>>(p, stream);
+      return launch_by_result<T, kTaps, 1>(p, stream);
     case 2:
       return launch_tiles<Interpolator<T, Taps<kTaps>, 2>>(p, stream);
     case 3:
-      return launch_tiles<Interpolator<T, Taps<kTaps>, 3>>(p, stream);
+      return launch_by_result<T, kTaps, 3>(p, stream);
     default:
-      return launch_tiles<Interpolator<T, Taps<kTaps>, 4>>(p, stream);
+      return launch_by_result<T, kTaps, 4>(p, stream);
   }
 }
 

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "cuda_runtime_api.h"
 
@@ -47,8 +48,8 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void __syncthreads();
-// The value of another lane of the warp. It yields as a barrier does, so the warps of a block must
-// all shuffle equally often.
+bool __syncthreads_or(bool vote);
+// The value of another lane of the warp.
 float shuffle(float value, uint32_t lane);
 inline float __shfl_down_sync(uint32_t, float value, int delta) {
   return shuffle(value, threadIdx.x % 32 + delta);
@@ -80,8 +81,8 @@ using std::min;
 // A block's threads take turns, so these need no atomics.
 inline void atomicMin(int* address, int value) { *address = min(*address, value); }
 template <class T>
-void atomicAdd(T* address, T value) {
-  *address += value;
+T atomicAdd(T* address, T value) {
+  return std::exchange(*address, *address + value);
 }
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }
 inline void atomicMax(int* address, int value) { *address = max(*address, value); }

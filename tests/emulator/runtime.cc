@@ -22,21 +22,45 @@ namespace {
 
 constexpr size_t kSharedLimit = 64 << 10, kStackBytes = 64 << 10;
 
+// Threads that have returned no longer count as members.
+struct Barrier {
+  uint32_t members, waiting = 0, openings = 0;
+
+  void open_if_full() {
+    if (waiting == members) waiting = 0, ++openings;
+  }
+};
+
 struct Fibre {
   ucontext_t context;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool done;
   float offered;
+  const Barrier* awaited;
+  uint32_t openings_seen;
 };
 
 std::atomic<bool> next_launch_fails;
 thread_local std::vector<Fibre> fibres;
+thread_local Barrier block_barrier, warp_barriers[32];
 thread_local ucontext_t scheduler;
 thread_local const std::function<void()>* body;
 
 void run_thread() {
   (*body)();
   fibres[threadIdx.x].done = true;
+  for (Barrier* barrier : {&block_barrier, &warp_barriers[threadIdx.x / 32]}) {
+    --barrier->members;
+    barrier->open_if_full();
+  }
+}
+
+void wait_at(Barrier& barrier) {
+  Fibre& fibre = fibres[threadIdx.x];
+  fibre.awaited = &barrier, fibre.openings_seen = barrier.openings;
+  ++barrier.waiting;
+  barrier.open_if_full();
+  swapcontext(&fibre.context, &scheduler);
 }
 
 uint8_t* end_of_shared_memory() {
@@ -47,12 +71,14 @@ uint8_t* end_of_shared_memory() {
 }
 
 void run_block() {
+  block_barrier = {blockDim.x};
+  for (uint32_t i = 0; i < blockDim.x; i += 32) warp_barriers[i / 32] = {min(blockDim.x - i, 32u)};
   for (uint32_t i = 0; i < blockDim.x; ++i) {
     Fibre& fibre = fibres[i];
     getcontext(&fibre.context);
     fibre.context.uc_stack = {fibre.stack.get(), 0, kStackBytes};
     fibre.context.uc_link = &scheduler;
-    fibre.done = false;
+    fibre.done = false, fibre.awaited = nullptr;
     makecontext(&fibre.context, run_thread, 0);
   }
   for (bool running = true; running;) {
@@ -61,7 +87,8 @@ void run_block() {
       // Blocks run their threads in opposite orders, which shows a missing barrier either way.
       threadIdx.x = blockIdx.x % 2 ? blockDim.x - 1 - i : i;
       Fibre& fibre = fibres[threadIdx.x];
-      if (!fibre.done) swapcontext(&scheduler, &fibre.context);
+      const bool blocked = fibre.awaited && fibre.awaited->openings == fibre.openings_seen;
+      if (!fibre.done && !blocked) swapcontext(&scheduler, &fibre.context);
       running |= !fibre.done;
     }
   }
@@ -69,13 +96,22 @@ void run_block() {
 
 }  // namespace
 
-void __syncthreads() { swapcontext(&fibres[threadIdx.x].context, &scheduler); }
+void __syncthreads() { wait_at(block_barrier); }
+
+bool __syncthreads_or(bool vote) {
+  fibres[threadIdx.x].offered = vote;
+  __syncthreads();
+  const bool any = std::any_of(fibres.begin(), fibres.begin() + blockDim.x,
+                               [](const Fibre& fibre) { return !fibre.done && fibre.offered; });
+  __syncthreads();
+  return any;
+}
 
 float shuffle(float value, uint32_t lane) {
   fibres[threadIdx.x].offered = value;
-  __syncthreads();
+  wait_at(warp_barriers[threadIdx.x / 32]);
   const float taken = lane < 32 ? fibres[threadIdx.x / 32 * 32 + lane].offered : value;
-  __syncthreads();
+  wait_at(warp_barriers[threadIdx.x / 32]);
   return taken;
 }
 

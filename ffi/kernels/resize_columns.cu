@@ -1,0 +1,342 @@
+// Resizes pixels of up to four channels by a linear, area or cubic filter.
+//
+// Moving floats through shared memory is what limits separable.cu, and these filters need none. A
+// thread walks down one column of the result, filters each staged source row across, and filters
+// those down in its registers.
+#include <algorithm>
+#include <cstddef>
+
+#include "kernels/descent.cuh"
+#include "kernels/launch.cuh"
+#include "kernels/row_filter.cuh"
+#include "kernels/row_loader.cuh"
+
+namespace jaxgpu {
+namespace {
+
+constexpr int kMaxThreads = 256;
+// Source rows that share the load of a weight.
+constexpr int kRows = 2;
+
+struct Plan {
+  // The last samples have low tiles, so that all SMs finish together.
+  Tiling tall, low;
+  uint32_t tall_samples;
+  int shared_bytes;
+
+  __device__ __forceinline__ Tile operator[](uint32_t block) const {
+    const uint32_t tall_blocks = tall.count();
+    if (block < tall_blocks) return tall[block];
+    Tile tile = low[block - tall_blocks];
+    tile.plane += tall_samples;
+    return tile;
+  }
+};
+
+// The start of a block's shared memory. What follows is laid out by the sample's scale.
+struct alignas(16) Tables {
+  RowSource source;
+  ResultRow rows[kMaxDescentRows + 1];
+  int end_columns[2][2];  // The first and last taps of the tile's first and last pixels.
+  Levels levels[4];
+  Shape down;
+  bool enlarges, reversed;
+};
+
+// Where one thread's results go, in the order of the tables' rows.
+template <class T, int kChannels>
+class Column {
+ public:
+  using Pixel = Values<float, kChannels>;
+
+  __device__ __forceinline__ Column(const Target& target, const Tables& tables, const Tile& tile,
+                                    int x)
+      : tables_(tables),
+        last_(target.at(tile.plane, tile.y + (tables.reversed ? tile.height : -1), x)),
+        pitch_(tables.reversed ? -target.pitch() : target.pitch()),
+        type_(target.format.type) {}
+
+  // `gain` makes values of sums. A column that is not live has sums of 0, and becomes `fill`.
+  __device__ __forceinline__ void set_gain(float gain, bool live) {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      const Levels levels = tables_.levels[c];
+      gain_[c] = live ? levels.gain * gain : 0, bias_[c] = live ? levels.bias : levels.fill;
+    }
+  }
+
+  __device__ __forceinline__ void write_sums(const Pixel& sums) { write(values_of(sums)); }
+
+  // Calls `body` with a function that does as `write_sums`. Choosing a type costs about as much as
+  // writing it, so the usual ones are chosen only once.
+  template <class Body>
+  __device__ __forceinline__ void with_writer(Body body) {
+    if (type_ == kPixelType<T>)
+      return body([&](const Pixel& sums) { write_as<T>(values_of(sums)); });
+    if constexpr (sizeof(T) == 1) {
+      if (type_ == PixelType::kBfloat16)
+        return body([&](const Pixel& sums) { write_as<__nv_bfloat16>(values_of(sums)); });
+    }
+    body([&](const Pixel& sums) { write_sums(sums); });
+  }
+
+  __device__ __forceinline__ void write_fill(int count) {
+#pragma unroll 1
+    for (; count > 0; --count) {
+      Pixel fill;
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) fill[c] = tables_.levels[c].fill;
+      write(fill);
+    }
+  }
+
+ private:
+  __device__ __forceinline__ Pixel values_of(Pixel sums) const {
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) sums[c] = fmaf(sums[c], gain_[c], bias_[c]);
+    return sums;
+  }
+
+  template <class Result>
+  __device__ __forceinline__ void write_as(const Pixel& values) {
+    Elements<Result, kChannels> pixel;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) pixel.values[c] = narrow<Result>(values[c]);
+    *reinterpret_cast<decltype(pixel)*>(last_ += pitch_) = pixel;
+  }
+
+  __device__ __forceinline__ void write(const Pixel& values) {
+    with_pixel_type(type_, [&]<class Result>(Result) { write_as<Result>(values); });
+  }
+
+  const Tables& tables_;
+  uint8_t* last_;  // A row before the next to write.
+  int64_t pitch_;
+  PixelType type_;
+  Pixel gain_ = {}, bias_ = {};
+};
+
+// The first warp works out the rows, and the last the levels.
+__device__ __forceinline__ void fill_tables(Tables& tables, const ResizeParams& p, const Tile& tile,
+                                            int source_height) {
+  if (const int i = threadIdx.x; i < tile.height) {
+    const BoxFilter down(p, tile.plane, 1, source_height);
+    float total;
+    const Reach reach =
+        find_taps(down, tile.y + (down.is_reversed() ? tile.height - 1 - i : i), total);
+    tables.rows[i] = {
+        reach.first, reach.last, reach.whole, reach.fraction, reach.live ? 1 / total : 0, 0};
+    if (i == 0) {
+      tables.down = down.shape();
+      tables.enlarges = down.enlarges(), tables.reversed = down.is_reversed();
+    }
+  }
+  if (const int c = blockDim.x - 1 - threadIdx.x; c < p.source.format.channels) {
+    const float gain = full_scale(p.target.format.type) / full_scale(p.source.format.type);
+    Levels levels = levels_of(p, tile.plane, c, gain);
+    levels.apply_to_sums(1);
+    tables.levels[c] = levels;
+  }
+}
+
+// One result, for the odd sample that shrinks far more than was guessed and outgrows shared memory.
+template <class T, int kChannels>
+__device__ __forceinline__ Values<float, kChannels> filter_directly(const Image& image,
+                                                                    const BoxFilter& across,
+                                                                    const Reach& reach,
+                                                                    const Shape& down,
+                                                                    const ResultRow& row) {
+  Values<float, kChannels> sums = {};
+#pragma unroll 1
+  for (int y = row.first; reach.live && y <= row.last; ++y) {
+    Values<float, kChannels> line = {};
+    float total = 0;
+    across.with_shape([&](auto shape) {
+#pragma unroll 1
+      for (int x = reach.first; x <= reach.last; ++x) {
+        const float weight = shape(x - reach.whole - reach.fraction);
+        const auto pixel =
+            load<T, kChannels>(image.data + y * image.pitch + x * kChannels * sizeof(T));
+        total += weight;
+#pragma unroll
+        for (int c = 0; c < kChannels; ++c) add_tap<T>(line[c], weight, pixel[c]);
+      }
+    });
+    const float weight = row.weigh(down, y) / total;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) add_tap<T>(sums[c], weight, line[c]);
+  }
+  return sums;
+}
+
+template <class Weights, int kSlots>
+__global__ __maxnreg__(kSlots == 2 ? 56
+                                   : 64) void resize_columns(const __grid_constant__ ResizeParams p,
+                                                             const __grid_constant__ Plan plan) {
+  using T = typename Weights::Element;
+  using SlotWeights = Elements<float, kSlots>;
+  constexpr int kChannels = Weights::kChannels, kPixelBytes = kChannels * sizeof(T);
+  Tables& tables = *shared<Tables>(0);
+  const Tile tile = plan[blockIdx.x];
+  const Image image = p.source[tile.plane];
+  fill_tables(tables, p, tile, image.height);
+  // Threads beyond the tile repeat its last pixel, which spares the rest a test.
+  const int x = tile.x + min(static_cast<int>(threadIdx.x), tile.width - 1);
+  const BoxFilter across(p, tile.plane, 0, image.width);
+  const Reach reach = across.reach(x);
+#pragma unroll
+  for (int end = 0; end < 2; ++end) {
+    if (static_cast<int>(threadIdx.x) != end * (tile.width - 1)) continue;
+    tables.end_columns[end][0] = reach.first, tables.end_columns[end][1] = reach.last;
+  }
+  __syncthreads();
+
+  const int left = min(tables.end_columns[0][0], tables.end_columns[1][0]);
+  const int right = max(tables.end_columns[0][1], tables.end_columns[1][1]);
+  int first = 0, end = left <= right ? tile.height : 0;
+  while (first < end && tables.rows[first].gain == 0) ++first;
+  while (first < end && tables.rows[end - 1].gain == 0) --end;
+  Column<T, kChannels> column(p.target, tables, tile, x);
+  column.write_fill(first);
+  if (first == end) return column.write_fill(tile.height - end);
+
+  ResultRow* const rows = tables.rows + first;
+  const bool enlarges = tables.enlarges;
+  // In enlarging, an earlier row may be due one later than the last.
+  const int count = end - first, bottom = min(rows[count - 1].last + enlarges, image.height - 1);
+  const int entries = enlarges ? count : round_up(bottom + 1 - rows->first, kRows);
+  const int row_bytes = (right - left + 1) * kPixelBytes;
+  const int pitch = loaded_pitch(row_bytes, image.pitch);
+
+  // Two stages take what the weights leave.
+  RowFilter<Weights> filter(across, left, right, tile.width);
+  const Shared table = sizeof(Tables) + filter.bytes_of_weights();
+  const Shared stages = table + round_up<int>(entries * sizeof(SlotWeights), kVectorBytes);
+  const int stage_bytes = (plan.shared_bytes - stages - filter.bytes_of_taps()) / 2 & -kVectorBytes;
+  const int stage_rows =
+      static_cast<int>(__fdividef(stage_bytes - 3 * kVectorBytes, pitch)) & -kRows;
+  if (stage_rows < kRows || filter.has_too_many_taps()) {
+    column.set_gain(1, reach.live);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      column.write_sums(filter_directly<T, kChannels>(image, across, reach, tables.down, rows[i]));
+    }
+    return column.write_fill(tile.height - end);
+  }
+  const RowLoader loader(offsetof(Tables, source),
+                         {0, image.data + left * kPixelBytes,
+                          image.data + image.height * image.pitch, image.pitch, row_bytes});
+  const auto start_stage = [&](int y, bool odd) {
+    loader.start(stages + odd * stage_bytes, y, min(bottom + 1 - y, stage_rows));
+  };
+  start_stage(rows->first, false);
+  column.set_gain(filter.weigh(across, reach, sizeof(Tables)), reach.live);
+  plan_descent(tables.down, enlarges, rows, count, shared<SlotWeights>(table), entries);
+  loader.finish(false);
+
+  const auto descend = [&](auto descent, auto write) {
+#pragma unroll 1
+    for (bool odd = false;; loader.finish(odd = !odd)) {
+      Rows staged = loader.rows_in(stages + odd * stage_bytes, descent.y());
+      const int stop = min(descent.y() + stage_rows, bottom + 1);
+      if (stop <= bottom) start_stage(stop, !odd);
+#pragma unroll 1
+      for (; descent.y() < stop; staged.origin = staged[kRows]) {
+        const auto pixels = filter.template sums<kRows>(staged);
+#pragma unroll
+        for (int r = 0; r < kRows; ++r) descent.take(pixels[r], write);
+      }
+      if (stop > bottom) return;
+    }
+  };
+  column.with_writer([&](auto write) {
+    if (enlarges) {
+      descend(Descent<T, kChannels, kSlots, true>(rows, shared<SlotWeights>(table)), write);
+    } else {
+      descend(Descent<T, kChannels, kSlots, false>(rows, shared<SlotWeights>(table)), write);
+    }
+  });
+  column.write_fill(tile.height - end);
+}
+
+// With less, stages are too short to be worth a barrier. With more, an SM holds too few blocks.
+constexpr int kLeastBytesPerThread = 192, kRoomyBytes = 48 << 10;
+
+int slots_of(Method method) { return method == Method::kCubic ? 4 : 2; }
+
+// The weights of an area filter can all be tiny.
+bool has_short_weights(const ResizeParams& p) {
+  return allows_short_weights(p.source.format.type, p.target.format.type) &&
+         p.method != Method::kArea;
+}
+
+// The shared memory that a tile needs, if the guesses are right.
+float bytes_for(const ResizeParams& p, Guess across, Guess down, Size tile) {
+  const float taps = across.taps + 8;
+  const float row_bytes = (tile.width * across.scale + taps) * p.source.format.bytes() + 64;
+  const float weights =
+      taps * (tile.width * (has_short_weights(p) ? 2 : 4) + p.source.format.bytes());
+  const float entries = std::max<float>(tile.height * down.scale + down.taps, tile.height);
+  return sizeof(Tables) + weights + entries * slots_of(p.method) * sizeof(float) +
+         2 * kRows * row_bytes;
+}
+
+template <class Weights>
+cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
+                              cudaStream_t stream) {
+  const Size size = p.target.size;
+  int width = even_split(size.width, kMaxThreads, kWarpSize);
+  while (width > kWarpSize && bytes_for(p, across, down, {kMaxDescentRows, width}) > kRoomyBytes) {
+    width = even_split(size.width, width - kWarpSize, kWarpSize);
+  }
+
+  // Tall tiles share the set-up. But a batch should give each SM several, or if it is small, one.
+  constexpr int kManyBlocks = 1024, kFewBlocks = 400, kLeastRows = 4, kFairRows = 12;
+  const int64_t rows = p.target.samples * ceil_div(size.width, width) * size.height;
+  const int64_t wanted =
+      std::max(rows / kManyBlocks, clamp<int64_t>(rows / kFewBlocks, kLeastRows, kFairRows));
+  // The tiles of a packed batch's largest image must not finish long after the rest.
+  const int tallest = p.source.packed ? 8 : down.scale < 1 ? 24 : kMaxDescentRows;
+  const int height = even_split(size.height, std::min<int64_t>(wanted, tallest), 1);
+  const Size low = {even_split(size.height, height / 3, 1), width};
+  const int64_t low_blocks = height > kFairRows ? 2 * kFewBlocks : 0;
+  const int64_t low_samples =
+      std::min(low_blocks / std::max<int64_t>(Tiling(1, size, low).count(), 1), p.target.samples);
+  const uint32_t tall_samples = p.target.samples - low_samples;
+
+  const int least = p.source.packed ? kRoomyBytes : kLeastBytesPerThread * width;
+  const int bytes = clamp<float>(bytes_for(p, across, down, {height, width}), least, kSharedLimit);
+  const Plan plan = {Tiling(tall_samples, size, {height, width}), Tiling(low_samples, size, low),
+                     tall_samples, bytes};
+  return launch(slots_of(p.method) == 2 ? resize_columns<Weights, 2> : resize_columns<Weights, 4>,
+                {plan.tall.count() + plan.low.count(), width, bytes}, stream, p, plan);
+}
+
+template <int kChannels>
+cudaError_t launch_by_type(const ResizeParams& p, Guess across, Guess down, cudaStream_t stream) {
+  if (has_short_weights(p)) {
+    return launch_by_weights<ShortWeights<kChannels>>(p, across, down, stream);
+  }
+  return with_pixel_type(p.source.format.type, [&]<class T>(T) {
+    return launch_by_weights<FloatWeights<T, kChannels>>(p, across, down, stream);
+  });
+}
+
+}  // namespace
+
+bool suits_columns(const ResizeParams& p, Guess across, Guess down) {
+  const int channels = p.source.format.channels;
+  return (channels == 1 || channels == 3 || channels == 4) &&
+         (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
+         bytes_for(p, across, down, {kMaxDescentRows, kWarpSize}) <= kRoomyBytes;
+}
+
+cudaError_t launch_columns(const ResizeParams& p, Guess across, Guess down, cudaStream_t stream) {
+  const int channels = p.source.format.channels;
+  const auto launcher = channels == 1   ? launch_by_type<1>
+                        : channels == 3 ? launch_by_type<3>
+                                        : launch_by_type<4>;
+  return launcher(p, across, down, stream);
+}
+
+}  // namespace jaxgpu

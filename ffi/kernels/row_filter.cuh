@@ -1,0 +1,157 @@
+// Filters one pixel of a resize across, in each of many staged rows.
+//
+// Taps come in groups that fill a word for each channel. A thread keeps its groups' weights in
+// shared memory, so their number is free.
+#pragma once
+
+#include "kernels/filters.cuh"
+#include "kernels/short_weights.cuh"
+
+namespace jaxgpu {
+
+template <class T, int kChannelCount>
+struct FloatWeights {
+  static constexpr int kChannels = kChannelCount, kTaps = 4 / sizeof(T), kMaxTaps = 1024;
+  static constexpr float kSumGain = jaxgpu::kSumGain<T>;
+  using Element = T;
+  using Sums = Values<float, kChannels>;
+  using Group = Elements<float, kTaps>;
+
+  // Also adds the weights to `total`.
+  static __device__ __forceinline__ Group group(Values<float, kTaps> weights, float& total) {
+#pragma unroll
+    for (float& weight : weights.value) total += weight, weight *= kWeightGain<T>;
+    return {weights};
+  }
+
+  static __device__ __forceinline__ void add(Sums& sums, const Group& group,
+                                             const Words<kChannels>& words) {
+#pragma unroll
+    for (int i = 0; i < kTaps * kChannels; ++i) {
+      add_tap<T>(sums[i % kChannels], group.values[i / kChannels], unpack<T>(words, i));
+    }
+  }
+};
+
+template <int kChannelCount>
+struct ShortWeights {
+  // More taps could overflow a sum.
+  static constexpr int kChannels = kChannelCount, kTaps = 4, kMaxTaps = 256;
+  static constexpr float kSumGain = 1;
+  using Element = uint8_t;
+  using Sums = Values<int, kChannels>;
+  using Group = Elements<uint32_t, 2>;
+
+  // The total is of the rounded weights, so a flat image stays exactly as it is.
+  static __device__ __forceinline__ Group group(Values<float, kTaps> weights, float& total) {
+    uint32_t shorts[kTaps];
+#pragma unroll
+    for (int i = 0; i < kTaps; ++i) {
+      shorts[i] = short_weight(weights[i]);
+      total += __uint_as_float(shorts[i]) - kOnlyIntegers;
+    }
+    return {{pair_of_shorts(shorts[0], shorts[1]), pair_of_shorts(shorts[2], shorts[3])}};
+  }
+
+  static __device__ __forceinline__ void add(Sums& sums, const Group& group,
+                                             const Words<kChannels>& words) {
+    add_pairs_of_taps(sums, group.values, words);
+  }
+};
+
+template <class Weights>
+class RowFilter {
+ public:
+  using Group = typename Weights::Group;
+  static constexpr int kChannels = Weights::kChannels, kGroupBytes = 4 * kChannels;
+  static constexpr int kPixelBytes = kChannels * sizeof(typename Weights::Element);
+
+  // The block's `pixels` have their taps in the source columns from `left` to `right`.
+  __device__ __forceinline__ RowFilter(const BoxFilter& filter, int left, int right, int pixels)
+      : left_(left),
+        right_(right),
+        taps_(min(filter.most_taps(), right - left + 1)),
+        on_grid_((right - left + 1) * kPixelBytes >= kFarBytes * pixels),
+        groups_(ceil_div(min(taps_, int{Weights::kMaxTaps}) + on_grid_ * (Weights::kTaps - 1),
+                         int{Weights::kTaps})) {}
+
+  __device__ bool has_too_many_taps() const { return taps_ > Weights::kMaxTaps; }
+  __device__ int bytes_of_weights() const { return groups_ * blockDim.x * sizeof(Group); }
+  // Taps that weigh nothing may lie this far beyond a row.
+  __device__ int bytes_of_taps() const { return groups_ * kGroupBytes; }
+
+  // Stores the weights of the thread's pixel, and returns the gain that makes values of its sums.
+  __device__ __forceinline__ float weigh(const BoxFilter& filter, const Reach& reach, Shared to) {
+    int first_tap = clamp(reach.first, left_, right_);
+    if (on_grid_) {
+      const uint32_t place = (first_tap - left_) / Weights::kTaps;
+      first_tap = left_ + place * Weights::kTaps;
+      first_at_ = (groups_ - 1 - (place + groups_ - 1) % groups_) * kGroupBytes;
+    }
+    offset_ = (first_tap - left_) * kPixelBytes, second_at_ = following(first_at_);
+    const int last_tap = reach.live ? min(reach.last, right_) : -1;
+    weights_ = shared<Group>(to) + threadIdx.x;
+    float total = 0;
+    filter.with_shape([&](auto shape) {
+#pragma unroll 1
+      for (int g = 0, at = first_at_; g < groups_; ++g, at = following(at)) {
+        Values<float, Weights::kTaps> weights;
+#pragma unroll
+        for (int i = 0; i < Weights::kTaps; ++i) {
+          const int tap = first_tap + static_cast<uint32_t>(at) / kPixelBytes + i;
+          const bool counts = tap >= reach.first && tap <= last_tap;
+          weights[i] = counts ? shape(tap - reach.whole - reach.fraction) : 0;
+        }
+        weights_[g * blockDim.x] = Weights::group(weights, total);
+      }
+    });
+    first_group_ = *weights_;
+    return Weights::kSumGain / total;
+  }
+
+  // The sums of the first kRows of `rows`, which begin at the column `left`.
+  template <int kRows>
+  __device__ __forceinline__ auto sums(Rows rows) const {
+    typename Weights::Sums sums[kRows] = {};
+    const auto add_group = [&](Group weights, int at) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        constexpr int kAlign = kPixelBytes & -kPixelBytes;
+        Weights::add(sums[r], weights,
+                     read_bytes<kGroupBytes, kAlign, true>(rows[r] + offset_ + at));
+      }
+    };
+    add_group(first_group_, first_at_);
+    const Group* group = weights_;
+#pragma unroll 1
+    for (int at = second_at_; at != first_at_; at = following(at)) {
+      add_group(*(group += blockDim.x), at);
+    }
+    Values<Values<float, kChannels>, kRows> floats;
+#pragma unroll
+    for (int i = 0; i < kRows * kChannels; ++i) {
+      floats[i / kChannels][i % kChannels] = sums[i / kChannels][i % kChannels];
+    }
+    return floats;
+  }
+
+ private:
+  // Threads whose taps lie this far apart would meet in few banks. So their groups lie on a grid,
+  // and each begins with the one whose place on it is a multiple of their number. Then neighbours
+  // read the same words, and the rest are evenly spaced.
+  static constexpr int kFarBytes = 14;
+
+  __device__ int following(int at) const {
+    return at + kGroupBytes < bytes_of_taps() ? at + kGroupBytes : 0;
+  }
+
+  int left_, right_, taps_;
+  bool on_grid_;
+  int groups_;
+  // In bytes: of the first tap in a row, and of two groups from there.
+  int offset_ = 0, first_at_ = 0, second_at_ = 0;
+  Group* weights_ = nullptr;
+  Group first_group_ = {};
+};
+
+}  // namespace jaxgpu

@@ -1,0 +1,96 @@
+// Loads batch after batch of an image's long rows into shared memory.
+//
+// From Hopper on, the copy engine moves a row for one instruction of the first warp. The whole
+// block calls each function.
+#pragma once
+
+#include "kernels/staging.cuh"
+
+namespace jaxgpu {
+
+// It lies in shared memory, which keeps it out of the registers of the warps that do not load.
+struct RowSource {
+  uint64_t barrier;
+  const uint8_t* top;  // The first byte to load of row 0.
+  const uint8_t* end;  // Up to 15 bytes past a row are read, as far as they lie before this.
+  int64_t pitch;
+  int row_bytes;
+};
+
+class RowLoader {
+ public:
+  __device__ __forceinline__ RowLoader(Shared room, const RowSource& source)
+      : source_(room),
+        skew_(misalignment(source.top)),
+        pitch_(loaded_pitch(source.row_bytes, source.pitch)) {
+    if (threadIdx.x == 0) *shared<RowSource>(room) = source;
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(room)), "n"(kWarpSize)
+                   : "memory");
+      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    }
+    __syncwarp();
+#else
+    __syncthreads();
+#endif
+  }
+
+  // Where the rows from `y` on lie, if they were loaded to `stage`.
+  __device__ __forceinline__ Rows rows_in(Shared stage, uint32_t y) const {
+    return {stage + static_cast<int>((skew_ + y * pitch_) % kVectorBytes), pitch_};
+  }
+
+  __device__ __forceinline__ void start(Shared stage, int y, int rows) const {
+    const RowSource& source = *shared<RowSource>(source_);
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x >= kWarpSize) return;
+    const uint32_t barrier = shared_address(source_);
+#pragma unroll 1
+    for (int row = threadIdx.x; row < rows; row += kWarpSize) {
+      const uint8_t* from = source.top + (y + row) * source.pitch;
+      const Shared into = rows_in(stage, y)[row] - misalignment(from);
+      const int wanted = misalignment(from) + source.row_bytes;
+      from -= misalignment(from);
+      int bytes = (wanted + kVectorBytes - 1) & -kVectorBytes;
+      if (from + bytes > source.end) {
+        bytes -= kVectorBytes;
+        start_copy(into + bytes, from + bytes, wanted - bytes);
+        if (bytes == 0) continue;
+      }
+      asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+          "[%3];" ::"r"(shared_address(into)),
+          "l"(from), "r"(bytes), "r"(barrier)
+          : "memory");
+    }
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+#else
+    start_loading_rows(rows_in(stage, y), source.top + y * source.pitch, source.pitch, rows,
+                       source.row_bytes);
+#endif
+  }
+
+  // Waits until the rows last started are visible to all threads. `odd` is false the first
+  // time, and then alternates.
+  __device__ __forceinline__ void finish([[maybe_unused]] bool odd) const {
+#if __CUDA_ARCH__ >= 900
+    for (uint32_t done = threadIdx.x >= kWarpSize; !done;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+          : "=r"(done)
+          : "r"(shared_address(source_)), "r"(uint32_t{odd})
+          : "memory");
+    }
+#endif
+    finish_copies();
+  }
+
+ private:
+  Shared source_;
+  uint32_t skew_;
+  int pitch_;
+};
+
+}  // namespace jaxgpu

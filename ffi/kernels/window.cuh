@@ -1,0 +1,82 @@
+// Stages a rectangle of an image that may reach beyond its edges, so that no tap needs a border.
+#pragma once
+
+#include "kernels/borders.cuh"
+#include "kernels/images.h"
+#include "kernels/staging.cuh"
+
+namespace jaxgpu {
+
+struct Window {
+  int y, x, height, width;
+
+  __device__ __forceinline__ Window inside(const Image& image) const {
+    const int top = clamp(y, 0, image.height), left = clamp(x, 0, image.width);
+    return {top, left, clamp(y + height, 0, image.height) - top,
+            clamp(x + width, 0, image.width) - left};
+  }
+};
+
+// The whole block calls it, and may then read the rows. A pixel is `units` of `Unit`, and `fill`
+// gives the first four of a constant border, which then repeat. The image has pixels, unless the
+// window has none.
+template <class Unit, class Fill>
+__device__ __forceinline__ Rows stage_window(Shared to, const Image& image, const Window& window,
+                                             int units, Border border, Fill fill) {
+  const int bytes = units * sizeof(Unit);
+  const auto pixel_at = [&](int y, int x) {
+    return image.data + y * image.pitch + int64_t{x} * bytes;
+  };
+  const Rows staged = {to + misalignment(pixel_at(window.y, window.x)),
+                       loaded_pitch(window.width * bytes, image.pitch)};
+  Window inner = window.inside(image);
+  if (!inner.width || !inner.height) inner = {window.y, window.x, 0, 0};
+  const int above = inner.y - window.y, before = inner.x - window.x;
+  start_loading_rows(Rows{staged[above] + before * bytes, staged.pitch}, pixel_at(inner.y, inner.x),
+                     image.pitch, inner.height, inner.width * bytes);
+  finish_copies();
+  if (inner.height == window.height && inner.width == window.width) return staged;
+
+  // Only now, as the copies are whole vectors, which spill over the ends of their rows.
+  constexpr int kLanes = 8;
+  Unit constant[4] = {};
+#pragma unroll
+  for (int u = 0; u < 4; ++u) {
+    if (u < units) constant[u] = fill(u);
+  }
+#pragma unroll 1
+  for (int row = threadIdx.x / kLanes; row < window.height; row += blockDim.x / kLanes) {
+    const int skipped = row >= above && row < above + inner.height ? inner.width : 0;
+    const auto for_each_outside = [&](auto set) {
+#pragma unroll 1
+      for (int i = threadIdx.x % kLanes; i < window.width - skipped; i += kLanes) {
+        const int column = i < before ? i : i + skipped;
+        set(shared<Unit>(staged[row] + column * bytes), window.x + column);
+      }
+    };
+    if (border == Border::kConstant) {
+      for_each_outside([&](Unit* pixel, int) {
+        for (int u = 0; u < units; ++u) pixel[u] = constant[u % 4];
+      });
+    } else {
+      const int y = fold_index(window.y + row, image.height, border);
+      const bool row_is_staged = y >= inner.y && y < inner.y + inner.height;
+      for_each_outside([&](Unit* pixel, int outside) {
+        const int x = fold_index(outside, image.width, border);
+        const auto copy = [&](const void* from) {
+#pragma unroll 1
+          for (int u = 0; u < units; ++u) pixel[u] = static_cast<const Unit*>(from)[u];
+        };
+        if (row_is_staged && x >= inner.x && x < inner.x + inner.width) {
+          copy(shared<Unit>(staged[y - window.y] + (x - window.x) * bytes));
+        } else {
+          copy(pixel_at(y, x));
+        }
+      });
+    }
+  }
+  __syncthreads();
+  return staged;
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,158 @@
+"""Each fast path beside the general kernel, on both sides of every threshold that picks it."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgpu as jg
+from helpers import (
+    assert_agree,
+    assert_gradients_agree,
+    assert_same_bits,
+    gradients_of,
+    noise,
+    plain,
+    scale_of,
+    unit,
+)
+from jaxgpu._ops.borders import BORDERS
+
+pytestmark = pytest.mark.kernels
+
+
+def general(call):
+    """Pixels of five channels have no fast path."""
+
+    def widened(x, *args):
+        more = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 5 - x.shape[-1])])
+        return call(more, *args)[..., : x.shape[-1]]
+
+    return widened
+
+
+def boxes_of_every_scale(rng, height, width):
+    corner = rng.uniform(-0.3, 1, (24, 2))
+    extent = rng.choice([-1, 1], (24, 2)) * 3 * rng.random((24, 2)) ** 3
+    boxes = np.hstack([corner, corner + extent]) * [width, height, width, height]
+    whole = [[0, 0, 40, 37], [40, 37, 0, 0], [0, 0, width, height], [0, 0, 0, 0]]
+    # The rows of the first all but coincide, on the centre of a pixel.
+    thin = [[3, 7.4999, 9, 7.5001], [3, 7.99999, 9, 8.00001]]
+    hostile = [[0, 0, np.nan, 9], [-6e7, -6e7, 6e7, 6e7], [0, 0, 3e9, 9], [-3e4, 0, 3e4, 9]]
+    return np.float32([*boxes, *whole, *thin, *hostile])
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "area"])
+@pytest.mark.parametrize("width", [7, 161, 700])
+@pytest.mark.parametrize(
+    "source, channels, result",
+    [
+        *(("uint8", channels, "float16") for channels in (1, 3, 4)),
+        ("uint8", 3, "float32"),
+        ("float16", 3, "float16"),
+        ("float32", 1, "float32"),
+    ],
+)
+def test_resizing_at_every_scale(rng, source, channels, result, width, method):
+    def call(x, box):
+        return jg.crop_resize(x, box, (37, 40), method=method, fill=0.25, dtype=result)
+
+    args = noise(rng, (83, width, channels), source), boxes_of_every_scale(rng, 83, width)
+    assert_agree(call(*args), general(call)(*args), 1e-5 if result == "float32" else 5e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("width", [500, 1000, 2000, 4000, 8000])
+def test_resizing_rows_that_outgrow_shared_memory(rng, dtype, width):
+    """The kernel is chosen by a dense batch's size, and by a guess for a packed one."""
+    x = noise(rng, (1, 9, width, 3), dtype)
+    expected = general(lambda x: jg.resize(x, (4, 40)))(x)
+    assert_agree(jg.resize(x, (4, 40)), expected)
+    assert_agree(jg.resize(jg.Packed.from_list(list(x)), (4, 40)), expected)
+
+
+def turned(degrees, scale, shift=(0, 0)):
+    angle = np.radians(degrees)
+    linear = scale * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    return np.float32(np.c_[linear, shift])
+
+
+# From many points a source pixel to windows that do not fit, and from inside to far outside.
+MATRICES = np.stack(
+    [
+        *(turned(20, scale, (3.3, 20.1)) for scale in (0, 0.1, 0.4, 0.9, 1.3, 1.7, 4)),
+        *(turned(0, 1, shift) for shift in [(0, 0), (-30.25, -9.5), (500.5, 3), (2.0**22 - 40, 0)]),
+    ]
+)
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    "border, fill", [*((border, 0) for border in BORDERS), ("constant", 114), ("constant", 0.3)]
+)
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("bfloat16", 4)])
+def test_warping_with_a_staged_border(rng, dtype, channels, border, fill, method):
+    def call(x, matrix):
+        options = {"method": method, "border": border, "fill": fill / 255 * scale_of(dtype)}
+        return jg.warp(x, matrix, (50, 70), inverse=True, **options)
+
+    args = noise(rng, (61, 83, channels), dtype), MATRICES
+    assert_agree(call(*args), general(call)(*args), 5e-5)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16"])
+def test_short_weights_keep_flat_images_exactly(dtype, method):
+    x = np.tile(np.arange(255, dtype="uint8").reshape(85, 1, 1, 3), (1, 12, 20, 1))
+    expected = (unit(x) * scale_of(dtype) + (dtype == "uint8") / 2).astype(jnp.dtype(dtype))
+    options = {"method": method, "dtype": dtype}
+    assert_same_bits(jg.warp(x, turned(17, 0.9), border="edge", **options), expected)
+    assert_same_bits(jg.crop_resize(x, (0.3, 1, 17, 11.2), (12, 20), **options), expected)
+
+
+@pytest.mark.parametrize("border", ["constant", "reflect"])
+@pytest.mark.parametrize("size", [(7, 16), (8, 15), (8, 16), (37, 45)])
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
+def test_gradients_added_up_in_shared_memory(rng, dtype, size, border):
+    def call(x, matrix, points):
+        options = {"border": border, "fill": 0.3, "dtype": "float32"}
+        warped = jg.warp(x, matrix, size, inverse=True, **options)
+        return warped + jg.sample(x, points, **options)
+
+    # Sixteenths keep both kernels on the same side of every kink.
+    matrices = np.round(16 * MATRICES[:-1]) / 16
+    centres = np.moveaxis(np.indices(size)[::-1], 0, -1) + 0.5
+    spread = np.geomspace(0.1, 60, len(matrices))[:, None, None, None]
+    points = np.round(16 * (centres + spread * rng.normal(size=(len(matrices), *size, 2)))) / 16
+    args = noise(rng, (len(matrices), 61, 83, 3), dtype), matrices, np.float32(points)
+    cotangent = noise(rng, (len(matrices), *size, 3)) - 0.5
+    got, expected = (jax.jit(gradients_of(f))(cotangent, *args) for f in (call, general(call)))
+    assert_gradients_agree(got, expected)
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize(
+    "dtype, shape, radius",
+    [
+        ("uint8", (37, 260, 3), 6),
+        ("uint8", (37, 131, 3), 32),
+        ("uint8", (37, 131, 3), 33),
+        ("float16", (18, 430, 1), 3),
+        ("float32", (18, 30, 32), 1),
+        ("float32", (18, 30, 33), 1),
+    ],
+)
+def test_blurring_in_tiles(rng, dtype, shape, radius, border):
+    args = noise(rng, shape, dtype), np.float32([0, 0.2, 1, 9])
+    options = {"radius": radius, "border": border}
+    assert_agree(jg.gaussian_blur(*args, **options), plain(jg.gaussian_blur, *args, **options))
+
+
+def test_a_large_batch_has_taller_tiles_and_the_same_result(rng):
+    image, count = noise(rng, (70, 9, 1), "uint8"), 2000
+    sigmas, boxes = np.full(count, 1.1), np.tile(np.float32([0.5, 2, 8, 69]), (count, 1))
+    for call, parameters in [
+        (lambda sigma: jg.gaussian_blur(image, sigma, radius=3), sigmas),
+        (lambda box: jg.crop_resize(image, box, (45, 5)), boxes),
+    ]:
+        assert_same_bits(call(parameters), np.tile(call(parameters[0]), (count, 1, 1, 1)))
