@@ -244,6 +244,25 @@ def test_random_shapes_and_boxes_match_the_definition(rng):
         )
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("width", [7, 160, 161])
+def test_normalised_crops_of_bytes_match_the_definition_at_every_scale(rng, channels, width):
+    x = noise(rng, (83, width, channels), "uint8")
+    corner, extent = (
+        rng.uniform(-0.3, 1, (60, 2)),
+        rng.choice([-1, 1], (60, 2)) * 3 * rng.random((60, 2)) ** 2,
+    )
+    boxes = np.hstack([corner, corner + extent]) * [width, 83, width, 83]
+    whole = [[0, 0, 40, 37], [40, 37, 0, 0], [0, 0, width, 83], [0, 0, 0, 0]]
+    hostile = [[0, 0, np.nan, 9], [-6e7, -6e7, 6e7, 6e7], [0, 0, 3e9, 9]]
+    arguments = x, np.vstack([boxes, whole, hostile]), (37, 40)
+    options = {"fill": 51, "mean": 0.4, "std": 2}
+    assert_agree(
+        jg.crop_resize(*arguments, **options), plain(jg.crop_resize, *arguments, **options), 1e-5
+    )
+
+
 @pytest.mark.gpu
 def test_the_training_crop_has_no_image_sized_intermediate():
     def crop(x, box, flip):
