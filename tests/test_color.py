@@ -246,3 +246,15 @@ def test_errors(shape, dtype, arguments, error, message):
 def test_420_refuses_padded():
     with pytest.raises(ValueError, match="Padded"):
         jg.convert_color(jg.Padded(np.zeros((2, 2, 3), "uint8"), [2, 2]), "rgb", "nv12")
+
+
+@pytest.mark.parametrize("space", ["gray", "ycbcr"])
+@pytest.mark.parametrize("size", [(900, 1), (300, 7), (40, 131), (3, 9001)])
+def test_padding_becomes_zeros_in_rows_of_any_width(rng, size, space):
+    sizes = [size, (0, 0), *rng.integers(1, np.add(size, 1), (5, 2))]
+    images = [noise(rng, (*each, 3), "uint8") for each in sizes]
+    padded = dirty_padded(rng, images, size)
+    expected = np.array(jg.convert_color(padded.data, "rgb", space))
+    for slot, (height, width) in zip(expected, sizes, strict=True):
+        slot[height:], slot[:, width:] = 0, 0
+    assert_same_bits(jg.convert_color(padded, "rgb", space).data, expected)

@@ -100,6 +100,42 @@ def test_warping_with_a_staged_border(rng, dtype, channels, border, fill, method
     assert_agree(call(*args), general(call)(*args), 5e-5)
 
 
+@pytest.mark.parametrize("border", ["constant", "reflect"])
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float32", 4)])
+def test_warping_in_perspective(rng, dtype, channels, border):
+    """The horizon of the last two crosses the result."""
+
+    def call(x, matrix):
+        return jg.warp(x, matrix, (110, 70), inverse=True, border=border)
+
+    last_rows = [(1e-3, 2e-3, 1), (0, -4e-3, 1), (0, -(2**-6), 1), (-(2**-5), 0, 1)]
+    matrices = np.float32([[[1, 0.25, 2], [-0.25, 1, 3], row] for row in last_rows])
+    args = noise(rng, (61, 83, channels), dtype), matrices
+    assert_agree(call(*args), general(call)(*args), 5e-5)
+
+
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float16", 3)])
+def test_warping_a_trimmed_image(rng, dtype, channels, method):
+    """`apply` repeats the edge for the taps of a point in the image, and fills the rest."""
+
+    def call(x):
+        geometry = jg.Geometry.of(x).transform(MATRICES[1:], (50, 70))
+        return jg.apply(x, geometry, method=method, antialias=False, fill=scale_of(dtype))
+
+    x = noise(rng, (len(MATRICES) - 1, 61, 83, channels), dtype)
+    assert_agree(call(x), general(call)(x), 5e-5)
+
+
+@pytest.mark.parametrize("size", [(7, 16), (8, 15), (8, 16), (37, 45)])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_sampling_cells(rng, dtype, channels, size):
+    x = noise(rng, (2, 21, 33, channels), dtype)
+    points = np.float32(rng.uniform(-2, (35, 23), (2, *size, 2)))
+    assert_agree(jg.sample(x, points), general(jg.sample)(x, points), 5e-5)
+
+
 @pytest.mark.parametrize("method", ["linear", "cubic"])
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16"])
 def test_short_weights_keep_flat_images_exactly(dtype, method):
@@ -112,8 +148,10 @@ def test_short_weights_keep_flat_images_exactly(dtype, method):
 
 @pytest.mark.parametrize("border", ["constant", "reflect"])
 @pytest.mark.parametrize("size", [(7, 16), (8, 15), (8, 16), (37, 45)])
-@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
-def test_gradients_added_up_in_shared_memory(rng, dtype, size, border):
+@pytest.mark.parametrize(
+    "dtype, channels", [("uint8", 3), ("bfloat16", 3), ("float32", 3), ("uint8", 1), ("float32", 1)]
+)
+def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border):
     def call(x, matrix, points):
         options = {"border": border, "fill": 0.3, "dtype": "float32"}
         warped = jg.warp(x, matrix, size, inverse=True, **options)
@@ -124,8 +162,8 @@ def test_gradients_added_up_in_shared_memory(rng, dtype, size, border):
     centres = np.moveaxis(np.indices(size)[::-1], 0, -1) + 0.5
     spread = np.geomspace(0.1, 60, len(matrices))[:, None, None, None]
     points = np.round(16 * (centres + spread * rng.normal(size=(len(matrices), *size, 2)))) / 16
-    args = noise(rng, (len(matrices), 61, 83, 3), dtype), matrices, np.float32(points)
-    cotangent = noise(rng, (len(matrices), *size, 3)) - 0.5
+    args = noise(rng, (len(matrices), 61, 83, channels), dtype), matrices, np.float32(points)
+    cotangent = noise(rng, (len(matrices), *size, channels)) - 0.5
     got, expected = (jax.jit(gradients_of(f))(cotangent, *args) for f in (call, general(call)))
     assert_gradients_agree(got, expected)
 
@@ -148,11 +186,14 @@ def test_blurring_in_tiles(rng, dtype, shape, radius, border):
     assert_agree(jg.gaussian_blur(*args, **options), plain(jg.gaussian_blur, *args, **options))
 
 
-def test_a_large_batch_has_taller_tiles_and_the_same_result(rng):
+def test_a_large_batch_has_other_blocks_and_the_same_result(rng):
     image, count = noise(rng, (70, 9, 1), "uint8"), 2000
     sigmas, boxes = np.full(count, 1.1), np.tile(np.float32([0.5, 2, 8, 69]), (count, 1))
     for call, parameters in [
         (lambda sigma: jg.gaussian_blur(image, sigma, radius=3), sigmas),
         (lambda box: jg.crop_resize(image, box, (45, 5)), boxes),
+        (lambda box: jg.crop_resize(image, box, (128, 40)), boxes[:520]),
+        (lambda matrix: jg.warp(image, matrix, (50, 16)), np.tile(turned(9, 1.1), (600, 1, 1))),
     ]:
-        assert_same_bits(call(parameters), np.tile(call(parameters[0]), (count, 1, 1, 1)))
+        got = call(parameters)
+        assert_same_bits(got, np.broadcast_to(call(parameters[0]), got.shape))

@@ -111,3 +111,17 @@ def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
 def test_errors(channels, options, error, message):
     with pytest.raises(error, match=message):
         jg.adjust_color(np.zeros((2, 4, 4, channels), "uint8"), **options)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("size", [(40, 64), (67, 101), (30, 1)])
+def test_one_channel_is_its_own_grey(rng, size, dtype):
+    """It has no saturation or hue, and contrast blends it with its own mean."""
+    images = [noise(rng, (*each, 1), dtype) for each in (size, (size[0] - 3, -(-size[1] // 2)))]
+    options = {"brightness": 1.2, "contrast": 0.7, "saturation": 0.4, "hue": 0.3, "gray": True}
+    padded = jg.adjust_color(dirty_padded(rng, images, size), **options)
+    assert not np.asarray(padded.data)[1, -3:].any()
+    results = [jg.adjust_color(images[0], **options), *padded.to_list()]
+    for got, image in zip(results, [images[0], *images], strict=True):
+        bright = np.minimum(1.2 * unit(image), 1)
+        assert_matches(got, 0.7 * bright + 0.3 * bright.mean(), 1e-5)

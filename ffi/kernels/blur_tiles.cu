@@ -19,12 +19,16 @@ constexpr int kQuad = 4;
 // odd number of vectors apart, a warp's loads meet no bank conflict for any number of channels.
 constexpr int kRun = 13;
 
-struct Plan {
+// Of shared memory.
+struct Layout {
+  Rows floats, result;
+  Shared source;
+  int bytes;
+};
+
+struct Plan : Layout {
   Tiling tiling;
   Divisor<uint32_t> channels;
-  Rows floats;
-  Rows result;
-  Shared source;
 };
 
 // Filters kLanes lines at once by the weights at the start of shared memory. `next` gives the
@@ -42,7 +46,7 @@ __device__ __forceinline__ auto filter_lines(int radius, Next next) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) sums[i][lane] = first * ring[i][lane];
   }
-  const auto add_tap = [&](int tap, float weight) {
+  const auto slide = [&](int tap, float weight) {
     ring[(tap + kOutputs - 1) % kRing] = next();
 #pragma unroll
     for (int i = 0; i < kOutputs; ++i) {
@@ -58,7 +62,7 @@ __device__ __forceinline__ auto filter_lines(int radius, Next next) {
     for (int tap = 1; tap < kRing; tap += 2) {
       if (radius-- == 0) return sums;
       const float2 pair = *++weights;
-      add_tap(tap, pair.x), add_tap(tap + 1, pair.y);
+      slide(tap, pair.x), slide(tap + 1, pair.y);
     }
   }
 }
@@ -174,12 +178,6 @@ __global__ __launch_bounds__(kMaxThreads, 3) void blur_tiles(const __grid_consta
   }
 }
 
-struct Layout {
-  Rows floats, result;
-  Shared source;
-  int bytes;
-};
-
 Layout layout_for(const BlurParams& p, int height, int width) {
   const auto odd_vectors = [](int bytes) { return round_up(bytes, kVectorBytes) | kVectorBytes; };
   const int whole_runs = round_up(width, kRun), channels = p.source.format.channels;
@@ -222,13 +220,12 @@ cudaError_t launch_blur_tiles(const BlurParams& p, cudaStream_t stream) {
   int tallest = clamp<int64_t>(rows / kEnoughBlocks / kPassRows, 1, kMaxPasses) * kPassRows;
   while (layout_for(p, tallest, width).bytes > kSharedLimit) tallest -= kPassRows;
   const int height = even_split(p.target.size.height, tallest, kPassRows);
-  const Layout layout = layout_for(p, height, width);
-  const Tiling tiling(p.target.samples, p.target.size, {height, width});
-  const Plan plan = {tiling, Divisor<uint32_t>(channels), layout.floats, layout.result,
-                     layout.source};
+  const Plan plan = {layout_for(p, height, width),
+                     Tiling(p.target.samples, p.target.size, {height, width}),
+                     Divisor<uint32_t>(channels)};
   const int threads = round_up(ceil_div(width, kRun) * channels * kHalfRows, kWarpSize);
   return with_pixel_type(p.source.format.type, [&]<class T>(T) {
-    return launch(blur_tiles<T>, {plan.tiling.count(), threads, layout.bytes}, stream, p, plan);
+    return launch(blur_tiles<T>, {plan.tiling.count(), threads, plan.bytes}, stream, p, plan);
   });
 }
 

@@ -2,6 +2,7 @@
 #include "kernels/color.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/color_stages.cuh"
 #include "kernels/launch.cuh"
@@ -19,22 +20,34 @@ struct RunPlan {
   int64_t pixels;
   int block_pixels;
   Divisor<uint64_t> width, height;
+  int lane_shift;  // A power of two of threads clear the padding of a row.
 };
 
-// A bit for each pixel of the group at `first` that is padding.
-__device__ uint32_t find_padding(const Source& source, const RunPlan& plan, int64_t first) {
-  uint32_t padding = 0;
+// Makes zeros of the padding among the `count` results at `out`, which begin with pixel `first`.
+__device__ __forceinline__ void clear_padding(const ColorParams& p, const RunPlan& plan,
+                                              int64_t first, int count, Shared out) {
+  const int width = p.source.buffer.width, bytes = p.target.format.bytes();
+  const int lanes = 1 << plan.lane_shift, lane = threadIdx.x & (lanes - 1);
+  uint64_t top = first;
+  const int skipped = plan.width.peel(top);
 #pragma unroll 1
-  for (int i = 0; i < kGroup && first + i < plan.pixels;) {
-    uint64_t index = first + i;
-    const int x = plan.width.peel(index), y = plan.height.peel(index);
-    const Size size = source.size(index);
-    const int in_row = min(kGroup - i, source.buffer.width - x);
-    const int valid = y < size.height ? clamp(size.width - x, 0, in_row) : 0;
-    padding |= ((1u << in_row) - (1u << valid)) << i;
-    i += in_row;
+  for (int64_t row = threadIdx.x >> plan.lane_shift; row * width < skipped + count;
+       row += kThreads >> plan.lane_shift) {
+    uint64_t sample = top + row;
+    const int y = plan.height.peel(sample), start = row * width - skipped;
+    const Size size = p.source.size(sample);
+    const Shared end = out + min(start + width, count) * bytes;
+    const Shared begin = out + clamp(start + (y < size.height ? size.width : 0), 0, count) * bytes;
+#pragma unroll 1
+    for (Shared word = (begin & -4) + 4 * lane; word < end; word += 4 * lanes) {
+      if (word >= begin && word + 4 <= end) {
+        *shared<uint32_t>(word) = 0;
+      } else {
+#pragma unroll 1
+        for (Shared at = max(word, begin); at < min(word + 4, end); ++at) *shared<uint8_t>(at) = 0;
+      }
+    }
   }
-  return padding;
 }
 
 template <int kIn, int kOut>
@@ -54,17 +67,13 @@ __global__ __launch_bounds__(kThreads, 12) void convert_run(const __grid_constan
     Pixels pixels;
     read_pixels<kIn, true>(pixels, p.source.format, in + at * in_bytes, apart * in_bytes);
     convert<kIn>(pixels, how);
-    if (p.source.sizes.data) {
-      const uint32_t padding = find_padding(p.source, plan, first + at) |
-                               find_padding(p.source, plan, first + at + apart) << kGroup;
-#pragma unroll
-      for (int i = 0; i < kPixels; ++i) {
-        if (padding >> i & 1) pixels.color[i] = {}, pixels.alpha[i] = 0;
-      }
-    }
     write_pixels<kOut>(pixels, p.target.format, out + at * out_bytes, apart * out_bytes);
   }
   __syncthreads();
+  if (p.source.sizes.data) {
+    clear_padding(p, plan, first, count, out);
+    __syncthreads();
+  }
   store_span(p.target.data + first * out_bytes, out, count * out_bytes);
 }
 
@@ -73,8 +82,11 @@ cudaError_t launch_run(const ColorParams& p, const Conversion& how, cudaStream_t
   constexpr int kRound = kThreads * kPixels;
   const int pixel_bytes = p.source.format.bytes() + p.target.format.bytes();
   const int block_pixels = std::max(kBlockBytes / pixel_bytes / kRound, 1) * kRound;
+  const int lanes =
+      clamp<int64_t>(int64_t{kThreads} * p.target.size.width / block_pixels, 1, kWarpSize);
   const RunPlan plan = {p.target.pixels(), block_pixels, Divisor<uint64_t>(p.target.size.width),
-                        Divisor<uint64_t>(p.target.size.height)};
+                        Divisor<uint64_t>(p.target.size.height),
+                        std::countr_zero(std::bit_floor<uint32_t>(lanes))};
   const Grid grid = {ceil_div<int64_t>(plan.pixels, block_pixels), kThreads,
                      block_pixels * pixel_bytes};
   return launch(convert_run<kIn, kOut>, grid, stream, p, how, plan);
@@ -167,11 +179,12 @@ __global__ __launch_bounds__(kThreads,
                                                      const __grid_constant__ Conversion how,
                                                      const __grid_constant__ FramePlan plan) {
   const Tile tile = plan.tiling[blockIdx.x];
+  const uint8_t* const end = p.source.pixels.data + p.target.samples * plan.in.sample_bytes;
   Rows in[3] = {}, out[3];
   plan.in.for_each(tile, [&](int i, int64_t offset, int rows, int row_bytes) {
     const Plane& plane = plan.in.plane[i];
-    in[i] = start_loading_rows(plane.shared_offset, p.source.pixels.data + offset, plane.pitch,
-                               rows, row_bytes);
+    in[i] = start_loading_rows(plane.shared_offset,
+                               {p.source.pixels.data + offset, plane.pitch, rows, row_bytes, end});
   });
 #pragma unroll
   for (int i = 0; i < 3; ++i) {

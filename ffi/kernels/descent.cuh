@@ -8,7 +8,7 @@
 
 namespace jaxgpu {
 
-constexpr int kMaxDescentRows = 32;
+constexpr int kMaxDescentRows = 64;
 
 // They are listed from the top of the source down, even if the box is upside down.
 struct ResultRow {
@@ -84,7 +84,7 @@ class Descent {
       for (int s = 0; s < kSlots; ++s) add(slots_[s], weights.values[s], pixel);
     }
 #pragma unroll 1
-    for (; due_ <= y_; due_ = (++row_)->due) write(finish());
+    for (; in_step(due_ <= y_); due_ = (++row_)->due) write(finish());
     ++y_;
   }
 

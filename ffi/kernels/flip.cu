@@ -77,8 +77,8 @@ __global__ __launch_bounds__(kThreads) void flip_tiles(const __grid_constant__ F
   const int valid_bytes = columns * kPixelBytes, row_bytes = tile.width * kPixelBytes;
   const int64_t x = mirrored ? plane.width - tile.x - columns : tile.x;
   const Rows source =
-      start_loading_rows(plan.source_offset, plane.data + tile.y * plane.pitch + x * kPixelBytes,
-                         plane.pitch, rows, valid_bytes);
+      start_loading_rows(plan.source_offset, {plane.data + tile.y * plane.pitch + x * kPixelBytes,
+                                              plane.pitch, rows, valid_bytes, plane.end()});
   finish_copies();
 
   const Rows result = {0, plan.result_pitch};

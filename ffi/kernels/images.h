@@ -14,6 +14,10 @@ struct Image {
   int64_t pitch;  // Bytes from a row to the next.
   int height;
   int width;
+
+  JAXGPU_INLINE Size size() const { return {height, width}; }
+  // Where a flipped image, whose pitch is negative, ends too.
+  JAXGPU_INLINE const uint8_t* end() const { return data + (pitch < 0 ? -1 : height) * pitch; }
 };
 
 struct PixelFormat {

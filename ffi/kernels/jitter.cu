@@ -14,14 +14,16 @@ namespace {
 using Step = JitterRecipe::Step;
 
 constexpr int kThreads = kJitterWarps * kWarpSize;
-// Four pixels are three aligned accesses. A thread takes two such groups through each step at once.
-constexpr int kGroup = 4, kGroups = 2, kPixels = kGroup * kGroups;
-constexpr int kTurnPixels = kThreads * kPixels, kTurns = 4;
+// Four colours are three aligned accesses. A thread takes two such groups through each step at
+// once. In a grey image, three adjacent pixels stand in for a colour.
+constexpr int kGroup = 4, kGroups = 2, kColors = kGroup * kGroups, kGroupElements = 3 * kGroup;
+constexpr int kTurnElements = 3 * kThreads * kColors, kTurns = 4;
 
-using Colors = Values<Color, kPixels>;
+using Colors = Values<Color, kColors>;
 
 struct Plan {
-  int64_t pixels;  // Of one sample's buffer.
+  int64_t elements;  // Of one sample's buffer.
+  bool gray;
   int blocks;
   Divisor<uint32_t> by_blocks;
   Divisor<uint64_t> by_width;
@@ -31,10 +33,12 @@ __device__ __forceinline__ float gray_of(Color c) {
   return fmaf(0.2989f, c.x, fmaf(0.587f, c.y, 0.114f * c.z));
 }
 
+__device__ __forceinline__ float blend(float value, float factor, float other) {
+  return __saturatef(fmaf(value, factor, other * (1 - factor)));
+}
+
 __device__ __forceinline__ Color blend(Color c, float factor, float other) {
-  const float rest = other * (1 - factor);
-  return {__saturatef(fmaf(c.x, factor, rest)), __saturatef(fmaf(c.y, factor, rest)),
-          __saturatef(fmaf(c.z, factor, rest))};
+  return {blend(c.x, factor, other), blend(c.y, factor, other), blend(c.z, factor, other)};
 }
 
 // The steps to take, four bits each from the lowest, and 1 more than their numbers.
@@ -52,15 +56,19 @@ __device__ __forceinline__ uint32_t steps_of(const JitterRecipe& recipe, bool st
 }
 
 __device__ __forceinline__ void take_steps(Colors& colors, uint32_t steps,
-                                           const JitterRecipe& recipe, float mean) {
+                                           const JitterRecipe& recipe, bool gray, float mean) {
 #pragma unroll 1
   for (; steps; steps >>= 4) {
     const int step = (steps & 15) - 1;
     const float amount = recipe.amount[step];
-    if (step == Step::kSaturation) {
+    if (step == Step::kSaturation && gray) {
+#pragma unroll
+      for (Color& c : colors.value)
+        c = {blend(c.x, amount, c.x), blend(c.y, amount, c.y), blend(c.z, amount, c.z)};
+    } else if (step == Step::kSaturation) {
 #pragma unroll
       for (Color& c : colors.value) c = blend(c, amount, gray_of(c));
-    } else if (step == Step::kHue && amount != 0) {
+    } else if (step == Step::kHue && amount != 0 && !gray) {
 #pragma unroll
       for (Color& c : colors.value) c = turn_hue(c, amount);
     } else {
@@ -72,30 +80,40 @@ __device__ __forceinline__ void take_steps(Colors& colors, uint32_t steps,
   }
 }
 
-// The pixels that one thread takes in a turn.
+// The elements that one thread takes in a turn.
 class Share {
  public:
   __device__ __forceinline__ Share(const Plan& plan, int64_t turn)
-      : first_(turn * kTurnPixels + threadIdx.x * kGroup),
-        pixels_(plan.pixels),
-        whole_(pixels_ % kGroup == 0) {}
+      : group_(turn * kGroups * kThreads + threadIdx.x),
+        left_(min(plan.elements - turn * kTurnElements, int64_t{kTurnElements}) -
+              threadIdx.x * kGroupElements),
+        whole_(plan.elements % kGroup == 0) {}
 
-  __device__ int64_t operator[](int i) const {
-    return first_ + i / kGroup * kThreads * kGroup + i % kGroup;
-  }
-
-  // A bit for each that is part of the image.
-  __device__ __forceinline__ uint32_t valid(const JitterParams& p, const Plan& plan,
-                                            Size size) const {
-    if (!p.source.sizes.data && (*this)[kPixels - 1] < pixels_) return (1 << kPixels) - 1;
-    uint32_t bits = 0;
+  // Makes zeros of what is not part of an image of `size`.
+  __device__ __forceinline__ void clear_rest(Colors& colors, const JitterParams& p,
+                                             const Plan& plan, Size size) const {
+    if (!p.source.sizes.data && has(kGroups - 1, kGroupElements - 1)) return;
+    const int pixels = plan.gray ? kGroupElements : kGroup;
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      uint64_t y = (group_ + g * kThreads) * pixels;
+      uint32_t valid = 0;
 #pragma unroll 1
-    for (int i = 0; i < kPixels; ++i) {
-      uint64_t y = (*this)[i];
-      const int x = plan.by_width.peel(y);
-      bits |= (static_cast<int64_t>(y) < size.height && x < size.width) << i;
+      for (int x = plan.by_width.peel(y), i = 0;
+           i < pixels && static_cast<int64_t>(y) < size.height; x = 0, ++y) {
+        valid |= ((1u << clamp(size.width - x, 0, pixels - i)) - 1) << i;
+        i += p.source.buffer.width - x;
+      }
+      if (valid == (1u << pixels) - 1) continue;
+#pragma unroll
+      for (int k = 0; k < kGroup; ++k) {
+        const auto kept = [&](float value, int c) {
+          return valid >> (plan.gray ? 3 * k + c : k) & 1 ? value : 0;
+        };
+        Color& c = colors[g * kGroup + k];
+        c = {kept(c.x, 0), kept(c.y, 1), kept(c.z, 2)};
+      }
     }
-    return bits;
   }
 
   // In the 0..1 scale, with 0 for NaN.
@@ -103,19 +121,18 @@ class Share {
   __device__ __forceinline__ Colors read(const uint8_t* image) const {
     Colors colors;
 #pragma unroll
-    for (int i = 0; i < kPixels; i += kGroup) {
-      const T* const from = reinterpret_cast<const T*>(image) + 3 * (*this)[i];
+    for (int g = 0; g < kGroups; ++g) {
+      const T* const from = reinterpret_cast<const T*>(image) + first(g);
       Elements<T, kGroup> stored[3] = {};
       if (whole_) {
 #pragma unroll
         for (int k = 0; k < 3; ++k) {
-          if ((*this)[i] < pixels_)
-            stored[k] = reinterpret_cast<const Elements<T, kGroup>*>(from)[k];
+          if (has(g, k * kGroup)) stored[k] = reinterpret_cast<const Elements<T, kGroup>*>(from)[k];
         }
       } else {
 #pragma unroll
-        for (int e = 0; e < 3 * kGroup; ++e) {
-          if ((*this)[i + e / 3] < pixels_) stored[e / kGroup].values[e % kGroup] = from[e];
+        for (int e = 0; e < kGroupElements; ++e) {
+          if (has(g, e)) stored[e / kGroup].values[e % kGroup] = from[e];
         }
       }
       Words<3 * sizeof(T)> words;
@@ -126,7 +143,7 @@ class Share {
       };
 #pragma unroll
       for (int k = 0; k < kGroup; ++k) {
-        colors[i + k] = {element(3 * k), element(3 * k + 1), element(3 * k + 2)};
+        colors[g * kGroup + k] = {element(3 * k), element(3 * k + 1), element(3 * k + 2)};
       }
     }
     return colors;
@@ -135,30 +152,36 @@ class Share {
   template <class T>
   __device__ __forceinline__ void write(uint8_t* image, const Colors& colors) const {
 #pragma unroll
-    for (int i = 0; i < kPixels; i += kGroup) {
-      T* const to = reinterpret_cast<T*>(image) + 3 * (*this)[i];
-      Values<float, 3 * kGroup> values;
-      memcpy(&values, &colors[i], sizeof(values));
+    for (int g = 0; g < kGroups; ++g) {
+      T* const to = reinterpret_cast<T*>(image) + first(g);
+      Values<float, kGroupElements> values;
+      memcpy(&values, &colors[g * kGroup], sizeof(values));
       const auto words = pack<T>(values);
       Elements<T, kGroup> stored[3];
       memcpy(stored, &words, sizeof(words));
       if (whole_) {
 #pragma unroll
         for (int k = 0; k < 3; ++k) {
-          if ((*this)[i] < pixels_) reinterpret_cast<Elements<T, kGroup>*>(to)[k] = stored[k];
+          if (has(g, k * kGroup)) reinterpret_cast<Elements<T, kGroup>*>(to)[k] = stored[k];
         }
       } else {
 #pragma unroll
-        for (int e = 0; e < 3 * kGroup; ++e) {
-          if ((*this)[i + e / 3] < pixels_) to[e] = stored[e / kGroup].values[e % kGroup];
+        for (int e = 0; e < kGroupElements; ++e) {
+          if (has(g, e)) to[e] = stored[e / kGroup].values[e % kGroup];
         }
       }
     }
   }
 
  private:
-  int64_t first_, pixels_;
-  bool whole_;  // Whether every sample is whole groups, which are then aligned.
+  __device__ int64_t first(int group) const { return (group_ + group * kThreads) * kGroupElements; }
+  __device__ bool has(int group, int element) const {
+    return group * kThreads * kGroupElements + element < left_;
+  }
+
+  int64_t group_;
+  int left_;    // Elements of the turn, from the thread's first on.
+  bool whole_;  // Whether every sample is whole accesses, which are then aligned.
 };
 
 __device__ __forceinline__ const JitterRecipe& recipe_of(const JitterParams& p, uint32_t sample) {
@@ -177,15 +200,16 @@ __global__ __launch_bounds__(kThreads) void sum_grays(const __grid_constant__ Ji
   const Size size = p.source.size(sample);
   float sum = 0;
 #pragma unroll 1
-  for (int64_t turn = block; turn * kTurnPixels < plan.pixels; turn += plan.blocks) {
+  for (int64_t turn = block; turn * kTurnElements < plan.elements; turn += plan.blocks) {
     const Share share(plan, turn);
     Colors colors = share.read<T>(image);
-    take_steps(colors, steps, recipe, 0);
-    const uint32_t valid = share.valid(p, plan, size);
-    float some = 0;
+    take_steps(colors, steps, recipe, plan.gray, 0);
+    share.clear_rest(colors, p, plan, size);
+    Color some = colors[0];
 #pragma unroll
-    for (int i = 0; i < kPixels; ++i) some += valid >> i & 1 ? gray_of(colors[i]) : 0;
-    sum += some;
+    for (int i = 1; i < kColors; ++i)
+      some = {some.x + colors[i].x, some.y + colors[i].y, some.z + colors[i].z};
+    sum += plan.gray ? some.x + some.y + some.z : gray_of(some);
   }
   sum = warp_sum(sum);
   if (threadIdx.x % kWarpSize == 0) {
@@ -214,17 +238,18 @@ __global__ __launch_bounds__(kThreads, 6) void adjust(const __grid_constant__ Ji
   Values<float, 3> gain, bias;
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
-    gain[c] = __fdividef(full_scale(p.target.format.type), recipe.std[c]);
-    bias[c] = -recipe.mean[c] * gain[c];
+    const float* const level = reinterpret_cast<const float*>(&recipe + 1) + (plan.gray ? 0 : c);
+    gain[c] = __fdividef(full_scale(p.target.format.type), level[p.source.format.channels]);
+    bias[c] = -*level * gain[c];
   }
-  const bool gray = recipe.gray != 0;
+  const bool turns_gray = recipe.gray != 0 && !plan.gray;
 
 #pragma unroll 1
-  for (int64_t turn = block; turn * kTurnPixels < plan.pixels; turn += plan.blocks) {
+  for (int64_t turn = block; turn * kTurnElements < plan.elements; turn += plan.blocks) {
     const Share share(plan, turn);
     Colors colors = share.read<T>(image);
-    take_steps(colors, steps, recipe, mean);
-    if (gray) {
+    take_steps(colors, steps, recipe, plan.gray, mean);
+    if (turns_gray) {
 #pragma unroll
       for (Color& c : colors.value) c.x = c.y = c.z = gray_of(c);
     }
@@ -232,11 +257,7 @@ __global__ __launch_bounds__(kThreads, 6) void adjust(const __grid_constant__ Ji
     for (Color& c : colors.value) {
       c = {fmaf(c.x, gain[0], bias[0]), fmaf(c.y, gain[1], bias[1]), fmaf(c.z, gain[2], bias[2])};
     }
-    if (p.source.sizes.data) {
-      const uint32_t valid = share.valid(p, plan, size);
-#pragma unroll
-      for (int i = 0; i < kPixels; ++i) colors[i] = valid >> i & 1 ? colors[i] : Color{};
-    }
+    if (p.source.sizes.data) share.clear_rest(colors, p, plan, size);
     with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
       share.write<Result>(p.target.at(sample, 0, 0), colors);
     });
@@ -246,16 +267,17 @@ __global__ __launch_bounds__(kThreads, 6) void adjust(const __grid_constant__ Ji
 }  // namespace
 
 cudaError_t launch_jitter(const JitterParams& p, cudaStream_t stream) {
-  const int64_t pixels = int64_t{p.target.size.height} * p.target.size.width;
+  const int channels = p.source.format.channels;
+  const int64_t elements = int64_t{p.target.size.height} * p.target.size.width * channels;
   return with_pixel_type(p.source.format.type, [&]<class T>(T) {
     const auto run = [&](auto kernel, int64_t blocks) {
       if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-      const Plan plan = {pixels, static_cast<int>(blocks), Divisor<uint32_t>(blocks),
-                         Divisor<uint64_t>(p.target.size.width)};
-      return launch(kernel, {pixels ? p.target.samples * blocks : 0, kThreads}, stream, p, plan);
+      const Plan plan = {elements, channels == 1, static_cast<int>(blocks),
+                         Divisor<uint32_t>(blocks), Divisor<uint64_t>(p.target.size.width)};
+      return launch(kernel, {elements ? p.target.samples * blocks : 0, kThreads}, stream, p, plan);
     };
     if (const cudaError_t error = run(sum_grays<T>, p.parts / kJitterWarps)) return error;
-    return run(adjust<T>, ceil_div<int64_t>(pixels, kTurns * kTurnPixels));
+    return run(adjust<T>, ceil_div<int64_t>(elements, kTurns * kTurnElements));
   });
 }
 

@@ -11,11 +11,11 @@ struct JitterRecipe {
   float amount[kSteps];
   float order[kSteps];
   float gray;  // Not 0 to end in grey.
-  float mean[3], std[3];
+  // A mean for each channel follows, and then a std for each.
 };
 
 struct JitterParams {
-  Source source;  // Of three channels.
+  Source source;  // Of one or three channels.
   Target target;  // Of the size of the source's buffer.
   PerSample<float> recipe;
   // Scratch for the mean: `parts` for each sample, a multiple of kJitterWarps.

@@ -18,6 +18,16 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
+// A condition that all lanes agree on. Knowing that, the compiler does not prepare for them to
+// part.
+__device__ __forceinline__ bool in_step(bool condition) {
+#ifdef __CUDA_ARCH__
+  return __any_sync(kWholeWarp, condition);
+#else
+  return condition;
+#endif
+}
+
 struct Grid {
   int64_t blocks;
   int threads;

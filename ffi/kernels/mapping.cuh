@@ -42,6 +42,8 @@ class Mapping {
     }
   }
 
+  __device__ bool has_perspective() const { return perspective_; }
+
   // Maps kCount points that lie one below the other, for the price of one branch.
   template <int kCount>
   __device__ __forceinline__ Values<Point<kDims>, kCount> column(Point<kDims> top) const {

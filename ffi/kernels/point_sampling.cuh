@@ -1,50 +1,18 @@
 // Reads an image at one point. jaxgpu/_ops/point_sampling.py defines the result.
 //
-// A sampler handles a fixed number of adjacent channels. `staged` reads taps that are all in shared
-// memory, `inner` those that are all in the image, and `anywhere` knows the borders.
+// A sampler handles a fixed number of adjacent channels. `blend` takes rows of taps as words,
+// `inner` reads taps that are all in the image, and `anywhere` knows the borders.
 #pragma once
 
-#include "kernels/short_weights.cuh"
 #include "kernels/taps.cuh"
-#include "kernels/window.cuh"
 
 namespace jaxgpu {
-
-// Finds the taps of points in a staged window.
-struct StagedTaps {
-  Rows staged;
-  int x, y;                // Of the pixel that a point lies beyond if its taps begin the window.
-  uint32_t columns, rows;  // How many first taps leave room for the rest.
-  int pixel_bytes;
-
-  __device__ __forceinline__ StagedTaps(Rows staged, const Window& window, int taps,
-                                        int pixel_bytes)
-      : staged(staged),
-        x(window.x + (taps - 1) / 2),
-        y(window.y + (taps - 1) / 2),
-        columns(max(window.width - taps + 1, 0)),
-        rows(max(window.height - taps + 1, 0)),
-        pixel_bytes(pixel_bytes) {}
-
-  // Without a `hit`, the result is some other place in the window.
-  __device__ __forceinline__ Shared first(uint32_t column, uint32_t row, bool hit) const {
-    return staged.origin + (hit ? row * staged.pitch + column * pixel_bytes : 0);
-  }
-
-  template <int kTaps>
-  __device__ __forceinline__ Shared find(Point<2> point, Point<2>& fraction, bool& hit) const {
-    const uint32_t column = split(point[0] - Footprint<kTaps>::kShift, fraction[0]) - x;
-    const uint32_t row = split(point[1] - Footprint<kTaps>::kShift, fraction[1]) - y;
-    hit = column < columns && row < rows;
-    return first(column, row, hit);
-  }
-};
 
 // Interpolates in float32, and converts to the result's type.
 template <class T, class Axis, int kChannels, bool kInOwnScale = false>
 struct Interpolator {
   using Element = T;
-  static constexpr int kTaps = Axis::kUnrolled, kRowsAtOnce = kTaps == 4 ? 2 : 4;
+  static constexpr int kTaps = Axis::kUnrolled;
   static constexpr int kBytes = kChannels * sizeof(T);
   // `fill` is in the source's scale, and results are in that over kUnit.
   static constexpr float kUnit = kInOwnScale ? 1 : kSumGain<T>;
@@ -100,14 +68,6 @@ struct Interpolator {
       }
     }
     return sum;
-  }
-
-  static __device__ __forceinline__ Value staged(const SamplingParams& p, const StagedTaps& taps,
-                                                 Point<2> point, bool& hit) {
-    Point<2> fraction;
-    const Rows rows = {taps.find<kTaps>(point, fraction, hit), taps.staged.pitch};
-    return blend(p, fraction,
-                 [&](int row) { return read_bytes<kTaps * kBytes, kBytes>(rows[row]); });
   }
 
   static __device__ __forceinline__ Value as_result(Value sum) {
@@ -175,77 +135,10 @@ struct Interpolator {
   }
 };
 
-// The same for bytes, where the result allows short weights.
-template <int kTaps, int kChannels>
-struct ByteInterpolator : Interpolator<uint8_t, Taps<kTaps>, kChannels, true> {
-  static constexpr int kRowsAtOnce = kTaps == 4 ? 2 : 6;
-  using Value = Values<float, kChannels>;
-
-  static __device__ __forceinline__ Value staged(const SamplingParams& p, const StagedTaps& taps,
-                                                 Point<2> point, bool& hit) {
-    if constexpr (kTaps == 2) {
-      return linear(taps, point, hit);
-    } else {
-      return cubic(p.method, taps, point, hit);
-    }
-  }
-
- private:
-  static __device__ __forceinline__ Value linear(const StagedTaps& taps, Point<2> point,
-                                                 bool& hit) {
-    // From 256 to 512, a float's low bits are a fixed-point number with 15 bits of fraction.
-    constexpr uint32_t kBits = 15, kOne = 1 << kBits, kRange = 256;
-    const auto fixed = [](float position, int first) {
-      return __float_as_uint(position + (kRange - 0.5f - first)) - __float_as_uint(kRange);
-    };
-    const uint32_t x = fixed(point[0], taps.x), y = fixed(point[1], taps.y);
-    hit = x < min(taps.columns, kRange) * kOne && y < min(taps.rows, kRange) * kOne;
-    const Rows rows = {taps.first(x / kOne, y / kOne, hit), taps.staged.pitch};
-    // Adding kToRight moves a unit of weight from the left tap of a pair to the right one.
-    constexpr uint32_t kToRight = 0xffff;
-    const uint32_t right = x % kOne, down = y % kOne;
-    const uint32_t lower = down + (right * down + kOne / 2) / kOne * kToRight;
-    const uint32_t upper = kOne + right * kToRight - lower;
-    // The sums are fixed-point numbers of the same kind.
-    auto sums = filled<kChannels>(__float_as_uint(kRange));
-    add_pairs_of_taps(sums, Values<uint32_t, 1>{upper},
-                      read_bytes<2 * kChannels, kChannels>(rows[0]));
-    add_pairs_of_taps(sums, Values<uint32_t, 1>{lower},
-                      read_bytes<2 * kChannels, kChannels>(rows[1]));
-    Value value;
-#pragma unroll
-    for (int c = 0; c < kChannels; ++c) value[c] = __uint_as_float(sums[c]) - kRange;
-    return value;
-  }
-
-  static __device__ __forceinline__ Value cubic(Method method, const StagedTaps& taps,
-                                                Point<2> point, bool& hit) {
-    Point<2> fraction;
-    const Rows rows = {taps.find<kTaps>(point, fraction, hit), taps.staged.pitch};
-    const auto across = tap_weights<kTaps>(fraction[0], method);
-    const auto down = tap_weights<kTaps>(fraction[1], method);
-    const uint32_t first = short_weight(across[0]), second = short_weight(across[1]),
-                   third = short_weight(across[2]);
-    // The last weight is what the others leave, so a flat image stays exactly as it is.
-    const uint32_t last = short_weight(1) - first - second - third;
-    const Values<uint32_t, 2> pairs = {pair_of_shorts(first, second), pair_of_shorts(third, last)};
-    Value sum = {};
-#pragma unroll
-    for (int row = 0; row < kTaps; ++row) {
-      Values<int, kChannels> line = {};
-      add_pairs_of_taps(line, pairs, read_bytes<kTaps * kChannels, kChannels>(rows[row]));
-      const float weight = down[row] * (1 / kShortOne);
-#pragma unroll
-      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(weight, line[c], sum[c]);
-    }
-    return sum;
-  }
-};
-
 // Copies the bits of the pixel that contains the point. `fill` has the pixels' type.
 template <class Unit, int kUnits>
 struct Copier {
-  static constexpr int kTaps = 1, kRowsAtOnce = 4;
+  static constexpr int kTaps = 1;
   static constexpr int kBytes = kUnits * sizeof(Unit);
   using Value = Values<Unit, kUnits>;
 
@@ -256,15 +149,10 @@ struct Copier {
     return true;
   }
   static __device__ __forceinline__ bool is_settled(const Value&) { return true; }
+  static __device__ __forceinline__ Value as_result(Value value) { return value; }
   template <int kCount>
   static __device__ __forceinline__ void normalise(const SamplingParams&, const Value*,
                                                    Value (&)[kCount]) {}
-
-  static __device__ __forceinline__ Value staged(const SamplingParams&, const StagedTaps& taps,
-                                                 Point<2> point, bool& hit) {
-    Point<2> fraction;
-    return *shared<Value>(taps.find<kTaps>(point, fraction, hit));
-  }
 
   template <int kDims>
   static __device__ __forceinline__ Value anywhere(const SamplingParams& p,

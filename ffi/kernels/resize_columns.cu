@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kMaxThreads = 256;
 // Source rows that share the load of a weight.
-constexpr int kRows = 2;
+constexpr int rows_at_once(int channels) { return channels == 1 ? 4 : 2; }
 
 struct Plan {
   // The last samples have low tiles, so that all SMs finish together.
@@ -116,7 +116,7 @@ class Column {
   Pixel gain_ = {}, bias_ = {};
 };
 
-// The first warp works out the rows, and the last the levels.
+// The first threads work out the rows, and the last the levels.
 __device__ __forceinline__ void fill_tables(Tables& tables, const ResizeParams& p, const Tile& tile,
                                             int source_height) {
   if (const int i = threadIdx.x; i < tile.height) {
@@ -176,6 +176,7 @@ __global__ __maxnreg__(kSlots == 2 ? 56
   using T = typename Weights::Element;
   using SlotWeights = Elements<float, kSlots>;
   constexpr int kChannels = Weights::kChannels, kPixelBytes = kChannels * sizeof(T);
+  constexpr int kRows = rows_at_once(kChannels);
   Tables& tables = *shared<Tables>(0);
   const Tile tile = plan[blockIdx.x];
   const Image image = p.source[tile.plane];
@@ -224,8 +225,7 @@ __global__ __maxnreg__(kSlots == 2 ? 56
     return column.write_fill(tile.height - end);
   }
   const RowLoader loader(offsetof(Tables, source),
-                         {0, image.data + left * kPixelBytes,
-                          image.data + image.height * image.pitch, image.pitch, row_bytes});
+                         {0, image.data + left * kPixelBytes, image.end(), image.pitch, row_bytes});
   const auto start_stage = [&](int y, bool odd) {
     loader.start(stages + odd * stage_bytes, y, min(bottom + 1 - y, stage_rows));
   };
@@ -241,7 +241,7 @@ __global__ __maxnreg__(kSlots == 2 ? 56
       const int stop = min(descent.y() + stage_rows, bottom + 1);
       if (stop <= bottom) start_stage(stop, !odd);
 #pragma unroll 1
-      for (; descent.y() < stop; staged.origin = staged[kRows]) {
+      for (; in_step(descent.y() < stop); staged.origin = staged[kRows]) {
         const auto pixels = filter.template sums<kRows>(staged);
 #pragma unroll
         for (int r = 0; r < kRows; ++r) descent.take(pixels[r], write);
@@ -262,6 +262,9 @@ __global__ __maxnreg__(kSlots == 2 ? 56
 // With less, stages are too short to be worth a barrier. With more, an SM holds too few blocks.
 constexpr int kLeastBytesPerThread = 192, kRoomyBytes = 48 << 10;
 
+// The height of the tile for which a width is chosen.
+constexpr int kUsualRows = 32;
+
 int slots_of(Method method) { return method == Method::kCubic ? 4 : 2; }
 
 // The weights of an area filter can all be tiny.
@@ -276,9 +279,17 @@ float bytes_for(const ResizeParams& p, Guess across, Guess down, Size tile) {
   const float row_bytes = (tile.width * across.scale + taps) * p.source.format.bytes() + 64;
   const float weights =
       taps * (tile.width * (has_short_weights(p) ? 2 : 4) + p.source.format.bytes());
-  const float entries = std::max<float>(tile.height * down.scale + down.taps, tile.height);
+  const float entries = std::max<float>(tile.height * down.scale + down.taps + 2, tile.height);
   return sizeof(Tables) + weights + entries * slots_of(p.method) * sizeof(float) +
-         2 * kRows * row_bytes;
+         2 * rows_at_once(p.source.format.channels) * row_bytes;
+}
+
+int tallest_tile(const ResizeParams& p, Guess down) {
+  // The tiles of a packed batch's largest image must not finish long after the rest.
+  if (p.source.packed) return clamp(p.target.size.height / 28, 8, 24);
+  if (down.scale >= 1) return 48;
+  // Enlarging wide pixels waits on memory, which prefers blocks to write close together.
+  return p.target.format.bytes() > 8 ? 24 : kMaxDescentRows;
 }
 
 template <class Weights>
@@ -286,7 +297,7 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
                               cudaStream_t stream) {
   const Size size = p.target.size;
   int width = even_split(size.width, kMaxThreads, kWarpSize);
-  while (width > kWarpSize && bytes_for(p, across, down, {kMaxDescentRows, width}) > kRoomyBytes) {
+  while (width > kWarpSize && bytes_for(p, across, down, {kUsualRows, width}) > kRoomyBytes) {
     width = even_split(size.width, width - kWarpSize, kWarpSize);
   }
 
@@ -295,11 +306,11 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
   const int64_t rows = p.target.samples * ceil_div(size.width, width) * size.height;
   const int64_t wanted =
       std::max(rows / kManyBlocks, clamp<int64_t>(rows / kFewBlocks, kLeastRows, kFairRows));
-  // The tiles of a packed batch's largest image must not finish long after the rest.
-  const int tallest = p.source.packed ? 8 : down.scale < 1 ? 24 : kMaxDescentRows;
-  const int height = even_split(size.height, std::min<int64_t>(wanted, tallest), 1);
+  // Each row takes a thread to set up.
+  const int height =
+      even_split(size.height, std::min<int64_t>({wanted, tallest_tile(p, down), width}), 1);
   const Size low = {even_split(size.height, height / 3, 1), width};
-  const int64_t low_blocks = height > kFairRows ? 2 * kFewBlocks : 0;
+  const int64_t low_blocks = height > kFairRows && down.scale >= 1 ? 2 * kFewBlocks : 0;
   const int64_t low_samples =
       std::min(low_blocks / std::max<int64_t>(Tiling(1, size, low).count(), 1), p.target.samples);
   const uint32_t tall_samples = p.target.samples - low_samples;
@@ -328,7 +339,7 @@ bool suits_columns(const ResizeParams& p, Guess across, Guess down) {
   const int channels = p.source.format.channels;
   return (channels == 1 || channels == 3 || channels == 4) &&
          (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
-         bytes_for(p, across, down, {kMaxDescentRows, kWarpSize}) <= kRoomyBytes;
+         bytes_for(p, across, down, {kUsualRows, kWarpSize}) <= kRoomyBytes;
 }
 
 cudaError_t launch_columns(const ResizeParams& p, Guess across, Guess down, cudaStream_t stream) {

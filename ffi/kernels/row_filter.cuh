@@ -124,7 +124,7 @@ class RowFilter {
     add_group(first_group_, first_at_);
     const Group* group = weights_;
 #pragma unroll 1
-    for (int at = second_at_; at != first_at_; at = following(at)) {
+    for (int at = second_at_; in_step(at != first_at_); at = following(at)) {
       add_group(*(group += blockDim.x), at);
     }
     Values<Values<float, kChannels>, kRows> floats;

@@ -50,12 +50,11 @@ class RowLoader {
     for (int row = threadIdx.x; row < rows; row += kWarpSize) {
       const uint8_t* from = source.top + (y + row) * source.pitch;
       const Shared into = rows_in(stage, y)[row] - misalignment(from);
-      const int wanted = misalignment(from) + source.row_bytes;
+      int bytes = (misalignment(from) + source.row_bytes + kVectorBytes - 1) & -kVectorBytes;
       from -= misalignment(from);
-      int bytes = (wanted + kVectorBytes - 1) & -kVectorBytes;
       if (from + bytes > source.end) {
         bytes -= kVectorBytes;
-        start_copy(into + bytes, from + bytes, wanted - bytes);
+        start_copy(into + bytes, from + bytes, source.end);
         if (bytes == 0) continue;
       }
       asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -67,8 +66,8 @@ class RowLoader {
     }
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
 #else
-    start_loading_rows(rows_in(stage, y), source.top + y * source.pitch, source.pitch, rows,
-                       source.row_bytes);
+    start_loading_rows(rows_in(stage, y), {source.top + y * source.pitch, source.pitch, rows,
+                                           source.row_bytes, source.end});
 #endif
   }
 

@@ -151,7 +151,7 @@ cudaError_t launch_by_method(const SamplingParams& p, cudaStream_t stream) {
 }  // namespace
 
 cudaError_t launch_sampling(const SamplingParams& p, cudaStream_t stream) {
-  if (suits_linear_rgb(p)) return launch_linear_rgb(p, stream);
+  if (suits_bilinear(p)) return launch_bilinear(p, stream);
   if (suits_tiles(p)) return launch_warp_tiles(p, stream);
   return p.dimensions == 2 ? launch_by_method<2>(p, stream) : launch_by_method<3>(p, stream);
 }

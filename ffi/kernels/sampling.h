@@ -39,14 +39,17 @@ struct SamplingGradientParams {
 cudaError_t launch_sampling(const SamplingParams& params, cudaStream_t stream);
 cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream);
 
+// A smaller image would leave most threads of a fast path idle.
+inline bool fills_tiles(Size size) { return size.height >= 8 && size.width >= 16; }
+
 // The fast paths of `launch_sampling`, in the order that it tries them.
-bool suits_linear_rgb(const SamplingParams& params);
-cudaError_t launch_linear_rgb(const SamplingParams& params, cudaStream_t stream);
+bool suits_bilinear(const SamplingParams& params);
+cudaError_t launch_bilinear(const SamplingParams& params, cudaStream_t stream);
 bool suits_tiles(const SamplingParams& params);
 cudaError_t launch_warp_tiles(const SamplingParams& params, cudaStream_t stream);
 
 // That of `launch_sampling_gradient`.
-bool suits_linear_rgb_gradient(const SamplingGradientParams& params);
-cudaError_t launch_linear_rgb_gradient(const SamplingGradientParams& params, cudaStream_t stream);
+bool suits_bilinear_gradient(const SamplingGradientParams& params);
+cudaError_t launch_bilinear_gradient(const SamplingGradientParams& params, cudaStream_t stream);
 
 }  // namespace jaxgpu

@@ -201,7 +201,7 @@ cudaError_t launch_by_method(const SamplingGradientParams& g, cudaStream_t strea
 cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream) {
   SamplingGradientParams g = params;
   return add_up(g.image, stream, [&] {
-    if (suits_linear_rgb_gradient(g)) return launch_linear_rgb_gradient(g, stream);
+    if (suits_bilinear_gradient(g)) return launch_bilinear_gradient(g, stream);
     return g.op.dimensions == 2 ? launch_by_method<2>(g, stream) : launch_by_method<3>(g, stream);
   });
 }

@@ -84,12 +84,9 @@ __device__ __forceinline__ void filter_down(const Tables<kRows>& tables, int tap
 #pragma unroll
       for (int r = 0; r < kQuad; ++r) {
         const uint32_t loaded = read_bytes<4, kAlign>(rows[r] + offset).word[0];
-        // A tap of zero weight is skipped, so that NaN and infinity stay where they are.
-        if (!std::is_integral_v<T> && weight.values[r] == 0) continue;
 #pragma unroll
         for (int i = 0; i < kPerWord; ++i) {
-          sums[i].values[r] =
-              fmaf(weight.values[r], unpack<T>(loaded, i ^ turn), sums[i].values[r]);
+          add_tap<T>(sums[i].values[r], weight.values[r], unpack<T>(loaded, i ^ turn));
         }
       }
       weights += kQuads, offset += pitch;
@@ -108,13 +105,12 @@ __device__ __forceinline__ void filter_across(float (&sums)[kRows], const Filter
                                               const Reach& reach, int channel, int channels,
                                               const Step& step, const Plan& plan) {
   const auto add = [&](int element, float weight) {
-    if (!std::is_integral_v<T> && weight == 0) return;
 #pragma unroll
     for (int quad = 0; quad < kRows / kQuad; ++quad) {
       const Quad values = shared<Quad>(plan.columns)[quad * plan.chunk_elements + element];
 #pragma unroll
       for (int r = 0; r < kQuad; ++r) {
-        sums[quad * kQuad + r] = fmaf(weight, values.values[r], sums[quad * kQuad + r]);
+        add_tap<T>(sums[quad * kQuad + r], weight, values.values[r]);
       }
     }
   };
@@ -235,8 +231,8 @@ __global__ __launch_bounds__(kMaxThreads, 3) void filter_strips(const __grid_con
     step.rows = min(min(last_row - step.first_row + 1, run.length), plan.staged_rows);
     const Rows staged = start_loading_rows(
         plan.stage,
-        image.data + run.pixel * image.pitch + int64_t{step.first_element} * int{sizeof(T)},
-        run.direction * image.pitch, step.rows, step.elements * sizeof(T));
+        {image.data + run.pixel * image.pitch + int64_t{step.first_element} * int{sizeof(T)},
+         run.direction * image.pitch, step.rows, step.elements * int{sizeof(T)}, image.end()});
     staged_pitch = staged.pitch;
     const int taps = min(most_taps, step.rows);
 #pragma unroll 1

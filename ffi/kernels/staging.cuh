@@ -57,8 +57,28 @@ __device__ inline int misalignment(const void* address) {
   return reinterpret_cast<uintptr_t>(address) & (kVectorBytes - 1);
 }
 
+// The word that begins `address % 4` bytes into the pair.
+__device__ inline uint32_t word_at(uint32_t low, uint32_t high, uint32_t address) {
+#ifdef __CUDA_ARCH__
+  asm("prmt.b32.f4e %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(address));
+  return low;
+#else
+  return __funnelshift_r(low, high, 8 * address);
+#endif
+}
+
+// Two elements of kBytes each, side by side.
+template <int kBytes>
+__device__ inline Words<ceil_div(kBytes, 2)> joined(uint32_t first, uint32_t second) {
+  if constexpr (kBytes == 4) {
+    return {{first, second}};
+  } else {
+    return {{first + (second << 8 * kBytes)}};
+  }
+}
+
 // Reads kBytes of shared memory at any multiple of kAlign. May touch up to 7 bytes past them.
-// kStepping saves an addition where the address steps through a loop, and costs one elsewhere.
+// kStepping saves an addition where the address steps from an earlier one, and costs one elsewhere.
 template <int kBytes, int kAlign, bool kStepping = false>
 __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
   constexpr int kCount = ceil_div(kBytes, 4);
@@ -79,6 +99,9 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
   } else if constexpr (kAlign % 4 == 0) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) result.word[i] = shared<uint32_t>(address)[i];
+  } else if constexpr (kBytes == 2 * kAlign && kAlign <= 2) {
+    const auto* const halves = shared<Unsigned<kAlign>>(address);
+    result = joined<kAlign>(halves[0], halves[1]);
   } else {
     constexpr int kTouched = ceil_div(kBytes + (kAlign % 2 == 0 ? 2 : 3), 4);
     uint32_t loaded[kCount + 1] = {};
@@ -92,9 +115,7 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
 #pragma unroll
     for (int i = 0; i < kTouched; ++i) loaded[i] = words[i];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * address);
-    }
+    for (int i = 0; i < kCount; ++i) result.word[i] = word_at(loaded[i], loaded[i + 1], address);
   }
   return result;
 }
@@ -103,6 +124,7 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
 // a line. `base` is a multiple of 16, and `at` of kAlign. Touches up to 3 bytes past them, or 8 if
 // kAlign is 4.
 template <int kBytes, int kAlign>
+  requires(kBytes > 2 * kAlign)
 __device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* base, uint32_t at) {
   using Unit = std::conditional_t<kAlign == 4, uint4, uint32_t>;
   constexpr int kCount = ceil_div(kBytes, 4), kUnitBytes = sizeof(Unit);
@@ -126,10 +148,16 @@ __device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* 
     for (int i = 0; i < kCount; ++i) result.word[i] = skipped & 4 ? loaded[i + 1] : loaded[i];
   } else {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      result.word[i] = __funnelshift_r(loaded[i], loaded[i + 1], 8 * skipped);
+    for (int i = 0; i < kCount; ++i) result.word[i] = word_at(loaded[i], loaded[i + 1], at);
   }
   return result;
+}
+
+template <int kBytes, int kAlign>
+  requires(kBytes == 2 * kAlign)
+__device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_bytes(const uint8_t* base, uint32_t at) {
+  const auto* const halves = reinterpret_cast<const Unsigned<kAlign>*>(base + at);
+  return joined<kAlign>(__ldg(halves), __ldg(halves + 1));
 }
 
 // Writes words to an address that is a multiple of 16 if their size is, and else of 4.
@@ -147,19 +175,22 @@ __device__ inline void write_words(uint8_t* address, const Words<kCount>& words)
   }
 }
 
-// Starts to copy one aligned vector, of which no more than `wanted` bytes are read.
-__device__ inline void start_copy(Shared to, const uint8_t* global, int wanted) {
+// Starts to copy one aligned vector.
+__device__ inline void start_copy(Shared to, const uint8_t* global) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-               "l"(global), "r"(min(wanted, kVectorBytes))
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(global)
                : "memory");
 #else
-  if (wanted >= kVectorBytes) {
-    *shared<uint4>(to) = *reinterpret_cast<const uint4*>(global);
-  } else {
-    for (int i = 0; i < wanted; ++i) shared<uint8_t>(to)[i] = global[i];
-  }
+  *shared<uint4>(to) = *reinterpret_cast<const uint4*>(global);
 #endif
+}
+
+// The same, for as much of it as lies before `end`. The instruction can be told to stop early, but
+// compute-sanitizer then still reports a read of the whole vector.
+__device__ inline void start_copy(Shared to, const uint8_t* global, const uint8_t* end) {
+  if (global + kVectorBytes <= end) return start_copy(to, global);
+#pragma unroll 1
+  while (global < end) *shared<uint8_t>(to++) = *global++;
 }
 
 // Waits until every copy that the block has started is visible to all its threads.
@@ -174,7 +205,7 @@ __device__ inline void finish_copies() {
 __device__ inline void start_loading_span(Shared to, const uint8_t* global, int bytes) {
 #pragma unroll 1
   for (int at = threadIdx.x * kVectorBytes; at < bytes; at += blockDim.x * kVectorBytes) {
-    start_copy(to + at, global + at, bytes - at);
+    start_copy(to + at, global + at, global + bytes);
   }
 }
 
@@ -224,38 +255,50 @@ JAXGPU_INLINE int loaded_bytes(int rows, int pitch) {
   return round_up(rows * pitch, kVectorBytes) + 2 * kVectorBytes;
 }
 
-// Starts to load a rectangle of a buffer that begins at a multiple of 16. The pitch may be
-// negative. The rows `loaded` have the alignments of those that they copy.
-__device__ inline void start_loading_rows(Rows loaded, const uint8_t* origin, int64_t pitch,
-                                          int rows, int row_bytes) {
-  const RowTeams team(rows);
-  const uint8_t* const first = origin + team.first_row * pitch;
-  const int end = team.has_rows ? row_bytes : INT32_MIN;
+// Bytes in a buffer that begins at a multiple of 16. The pitch may be negative.
+struct Rectangle {
+  const uint8_t* origin;
+  int64_t pitch;
+  int rows, row_bytes;
+  const uint8_t* end;  // Up to 15 bytes past a row are read, as far as they lie before this.
+};
+
+// The rows `loaded` have the alignments of those that they copy.
+__device__ inline void start_loading_rows(Rows loaded, const Rectangle& area) {
+  const RowTeams team(area.rows);
+  const uint8_t* const first = area.origin + team.first_row * area.pitch;
+  const int stop = team.has_rows ? area.row_bytes : INT32_MIN;
+  const auto for_each_vector = [&](auto copy) {
 #pragma unroll 1
-  for (int at = team.lane * kVectorBytes - misalignment(first); at < end;
-       at += team.lanes * kVectorBytes) {
-    const uint8_t* from = first + at;
-    Shared into = loaded[team.first_row] + at;
-    int row = team.first_row;
+    for (int at = team.lane * kVectorBytes - misalignment(first); at < stop;
+         at += team.lanes * kVectorBytes) {
+      const uint8_t* from = first + at;
+      Shared into = loaded[team.first_row] + at;
+      int row = team.first_row;
 #pragma unroll 1
-    do {
-      start_copy(into, from, row_bytes - at);
-      from += team.kRowStep * pitch, into += team.kRowStep * loaded.pitch;
-    } while ((row += team.kRowStep) < rows);
+      do {
+        copy(into, from);
+        from += team.kRowStep * area.pitch, into += team.kRowStep * loaded.pitch;
+      } while ((row += team.kRowStep) < area.rows);
+    }
+  };
+  const uint8_t* const last = area.origin + (area.pitch > 0 ? area.rows - 1 : 0) * area.pitch;
+  if (last + area.row_bytes <= area.end - misalignment(area.end)) {
+    for_each_vector([](Shared into, const uint8_t* from) { start_copy(into, from); });
+  } else {
+    for_each_vector([&](Shared into, const uint8_t* from) { start_copy(into, from, area.end); });
   }
 }
 
-__device__ inline Rows start_loading_rows(Shared to, const uint8_t* origin, int64_t pitch, int rows,
-                                          int row_bytes) {
-  const Rows loaded = {to + misalignment(origin), loaded_pitch(row_bytes, pitch)};
-  start_loading_rows(loaded, origin, pitch, rows, row_bytes);
+__device__ inline Rows start_loading_rows(Shared to, const Rectangle& area) {
+  const Rows loaded = {to + misalignment(area.origin), loaded_pitch(area.row_bytes, area.pitch)};
+  start_loading_rows(loaded, area);
   return loaded;
 }
 
 // Stores a rectangle at any alignment, from shared rows that each begin at a multiple of 16.
 __device__ inline void store_rows(uint8_t* origin, int64_t pitch, Rows staged, int rows,
                                   int row_bytes) {
-  const auto head_bytes = [](const uint8_t* row) { return -misalignment(row) & 15; };
   const RowTeams team(rows);
   uint8_t* const first = origin + team.first_row * pitch;
   const int last = team.has_rows ? row_bytes - kVectorBytes : -1;
@@ -275,17 +318,27 @@ __device__ inline void store_rows(uint8_t* origin, int64_t pitch, Rows staged, i
   if (((misalignment(origin) | pitch | row_bytes) & 15) == 0) {
     return store_vectors(0, [](Shared from) { return read_bytes<16, 16>(from); });
   }
-  store_vectors(head_bytes(first), [](Shared from) { return read_bytes<16, 1>(from); });
+  store_vectors(-misalignment(first) & 15, [](Shared from) { return read_bytes<16, 1>(from); });
 
-  // The ragged ends get a pass of their own, so that they do not stall every warp above.
+  // The ragged ends get a pass of their own, so that they do not stall every warp above. Each store
+  // costs the L2 cache as much as a whole vector would, so they go in the largest aligned pieces.
 #pragma unroll 1
-  for (int end = threadIdx.x; end < 2 * rows; end += blockDim.x) {
-    uint8_t* to = origin + end / 2 * pitch;
-    const int head = min(head_bytes(to), row_bytes);
-    const int count = end % 2 ? (row_bytes - head) & 15 : head;
-    const int first = end % 2 ? row_bytes - count : 0;
-#pragma unroll 1
-    for (int at = first; at < first + count; ++at) to[at] = *shared<uint8_t>(staged[end / 2] + at);
+  for (int row = threadIdx.x; row < rows; row += blockDim.x) {
+    uint8_t* const to = origin + row * pitch;
+    int at = 0;
+    const auto store = [&]<class Piece>(Piece piece) {
+      if (at + int{sizeof(Piece)} > row_bytes) return;
+      const auto words = read_bytes<sizeof(Piece), 1>(staged[row] + at);
+      memcpy(&piece, &words, sizeof(Piece));
+      *reinterpret_cast<Piece*>(to + at) = piece;
+      at += sizeof(Piece);
+    };
+    const auto align = [&](auto piece) {
+      if (misalignment(to + at) & sizeof(piece)) store(piece);
+    };
+    align(uint8_t{}), align(uint16_t{}), align(uint32_t{}), align(uint64_t{});
+    at += (row_bytes - at) & -kVectorBytes;
+    store(uint64_t{}), store(uint32_t{}), store(uint16_t{}), store(uint8_t{});
   }
 }
 

@@ -6,32 +6,40 @@
 #include <bit>
 
 #include "kernels/launch.cuh"
+#include "kernels/staged_taps.cuh"
 #include "kernels/widened.cuh"
-#include "kernels/window.cuh"
 
 namespace jaxgpu {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kMaxThreads = 512;
+
+// How many pixels of its strip a thread has the registers for.
+template <class Sampler>
+constexpr int kRowsAtOnce = Sampler::kTaps == 4 ? 2 : 4;
+template <int kTaps, int kChannels>
+constexpr int kRowsAtOnce<ByteInterpolator<kTaps, kChannels>> = (kChannels == 1 ? 24 : 12) / kTaps;
 
 struct TilePlan {
   Tiling tiling;
   int width_shift;  // A tile's width is a power of two.
-  int strip;        // Rows for each thread: a multiple of the sampler's kRowsAtOnce, below 32.
+  int strip;        // Rows for each thread: a multiple of kRowsAtOnce, below 64.
   int result_pitch;
   int source_offset;
   int source_bytes;
 };
 
 // The pixels under the tile's taps, as far as they fit, and beyond the image if its border can be
-// staged. It is only a cache: points whose taps it misses are sampled from global memory.
+// staged, or else by `margin`. It is only a cache: points whose taps it misses are sampled from
+// global memory.
 template <class Sampler>
 __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const Tile& tile,
-                                              const Image& image, auto can_stage_border,
+                                              const Image& image, auto can_stage_border, int margin,
                                               int capacity) {
   using Reach = Footprint<Sampler::kTaps>;
+  const int height = round_up(tile.height, kRowsAtOnce<Sampler>);
   const Point<2> corner = mapping({tile.x + (threadIdx.x & 1 ? tile.width - 0.5f : 0.5f),
-                                   tile.y + (threadIdx.x & 2 ? tile.height - 0.5f : 0.5f)});
+                                   tile.y + (threadIdx.x & 2 ? height - 0.5f : 0.5f)});
   Values<int, 2> low, high;
 #pragma unroll
   for (int a = 0; a < 2; ++a) {
@@ -49,16 +57,15 @@ __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const T
     return int64_t{window.height} * loaded_pitch(window.width * Sampler::kBytes, image.pitch);
   };
   Window window = {low[1], low[0], high[1] - low[1], high[0] - low[0]};
-  const bool inner = min(low[0], low[1]) >= 0 && high[0] <= image.width && high[1] <= image.height;
-  if (bytes_of(window) <= capacity && (inner || can_stage_border())) return window;
+  if (bytes_of(window) <= capacity && (window.lies_in(image) || can_stage_border())) return window;
 
-  window = window.inside(image);
+  window = window.inside(image, margin);
   // A window several times too large is sampled too sparsely to be worth loading.
-  if (window.width < Sampler::kTaps || bytes_of(window) > 2 * capacity) return {};
+  if (bytes_of(window) > 2 * capacity) return {};
   if (bytes_of(window) > capacity) {
     window.height = capacity / loaded_pitch(window.width * Sampler::kBytes, image.pitch);
   }
-  return window;
+  return min(window.height, window.width) < Sampler::kTaps ? Window{} : window;
 }
 
 // The taps of a sample that shrinks cover too much to stage.
@@ -69,7 +76,7 @@ __device__ __forceinline__ void filter_tile(const SamplingParams& p, const Tile&
   const Field<2> field(p.source, image);
   const auto* const fill = fill_of<Sampler>(p, tile.plane);
 #pragma unroll 1
-  for (int y = threadIdx.x / kWarpSize; y < tile.height; y += kThreads / kWarpSize) {
+  for (int y = threadIdx.x / kWarpSize; y < tile.height; y += blockDim.x / kWarpSize) {
 #pragma unroll 1
     for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
       typename Sampler::Value value[1] = {};
@@ -95,10 +102,11 @@ __device__ __forceinline__ void store_tile(const SamplingParams& p, const Tile& 
 
 // Antialiasing waits on the cache, so it trades registers for threads.
 template <class Sampler, bool kAntialias>
-__global__ __launch_bounds__(kThreads, kAntialias ? 8 : 6) void warp_tiles(
-    const __grid_constant__ SamplingParams p, const __grid_constant__ TilePlan plan) {
+__global__ __maxnreg__(kAntialias ? 64
+                                  : 80) void warp_tiles(const __grid_constant__ SamplingParams p,
+                                                        const __grid_constant__ TilePlan plan) {
   using Value = typename Sampler::Value;
-  constexpr int kUnrolled = Sampler::kRowsAtOnce;
+  constexpr int kUnrolled = kRowsAtOnce<Sampler>;
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   const Mapping<2> mapping(p, p.matrix[tile.plane]);
@@ -116,19 +124,22 @@ __global__ __launch_bounds__(kThreads, kAntialias ? 8 : 6) void warp_tiles(
     valid.height = clamp(image.height - tile.y, 0, tile.height);
     valid.width = clamp(image.width - tile.x, 0, tile.width);
   }
+  // A trimmed image repeats its edge for the taps of points in it. Other points are `fill`.
+  const bool has_pixels = image.height && image.width, trims = p.border == Border::kTrim;
   const auto can_stage_border = [&] {
-    return image.height && image.width && p.border != Border::kTrim &&
-           (p.border != Border::kConstant || Sampler::can_stage(p, *fill));
+    return has_pixels && !trims && (p.border != Border::kConstant || Sampler::can_stage(p, *fill));
   };
-  const Window window =
-      valid.height && valid.width
-          ? find_window<Sampler>(mapping, valid, image, can_stage_border, plan.source_bytes)
-          : Window{};
+  const Window window = valid.height && valid.width
+                            ? find_window<Sampler>(mapping, valid, image, can_stage_border,
+                                                   trims && has_pixels, plan.source_bytes)
+                            : Window{};
   const Rows source = stage_window<typename Sampler::Bits>(
-      plan.source_offset, image, window, Sampler::kBytes / sizeof(typename Sampler::Bits), p.border,
-      [&](int unit) { return Sampler::bits_of((*fill)[unit]); });
+      plan.source_offset, image, window, Sampler::kBytes / sizeof(typename Sampler::Bits),
+      trims ? Border::kEdge : p.border, [&](int unit) { return Sampler::bits_of((*fill)[unit]); });
+  const bool meets_edge =
+      Sampler::kTaps <= 2 && trims && (!window.height || !window.lies_in(image));
 
-  const StagedTaps taps(source, window, Sampler::kTaps, Sampler::kBytes);
+  const StagedTaps<Sampler> taps(source, window);
   // A thread takes a strip of pixels down the tile, so that a warp's lanes lie side by side.
   const int x = threadIdx.x & ((1 << plan.width_shift) - 1);
   const int top = (threadIdx.x >> plan.width_shift) * plan.strip;
@@ -137,29 +148,48 @@ __global__ __launch_bounds__(kThreads, kAntialias ? 8 : 6) void warp_tiles(
   const Point<2> centre = {tile.x + x + 0.5f, tile.y + top + 0.5f};
   uint8_t* const first = shared<uint8_t>(result[top] + x * p.target.format.bytes());
 
-  // The first pass has no branch. It writes nonsense where the window misses, and says so.
-  uint32_t hits = 0;
+  // The first pass leaves out any rows of which the window misses one.
+  uint64_t missed = ~uint64_t{0} << valid_strip;
   Point<2> next = centre;
 #pragma unroll 1
-  for (int y = 0; y < (taps.rows ? valid_strip : 0); y += kUnrolled, next[1] += kUnrolled) {
-    const auto points = mapping.column<kUnrolled>(next);
-    Value values[kUnrolled];
-    uint32_t new_hits = 0;
+  for (int y = 0; y < valid_strip; y += kUnrolled, next[1] += kUnrolled) {
+    auto points = mapping.column<kUnrolled>(next);
+    // Without perspective, rounding too leaves the other points between these two.
+    bool hit = taps.cover(points[0]) & taps.cover(points[kUnrolled - 1]);
+    uint32_t outside = 0;
+    if (meets_edge || mapping.has_perspective()) {
+      hit = true;
 #pragma unroll
-    for (int i = 0; i < kUnrolled; ++i) {
-      bool hit;
-      values[i] = Sampler::staged(p, taps, points[i], hit);
-      if (hit && Sampler::is_settled(values[i])) new_hits |= 1u << i;
+      for (int i = 0; i < kUnrolled; ++i) {
+        const auto [across, down] = points[i].value;
+        const bool counts = !meets_edge | ((across >= 0) & (across < image.width) & (down >= 0) &
+                                           (down < image.height));
+        hit &= !counts | taps.cover(points[i]);
+        if (!counts) outside |= 1 << i, points[i] = {window.x + 0.5f, window.y + 0.5f};
+      }
     }
-    hits |= new_hits << y;
-    Sampler::normalise(p, fill, values);
-    Sampler::write(p, first + y * result.pitch, result.pitch, values);
+    if (hit) {
+      Value values[kUnrolled];
+#pragma unroll
+      for (int i = 0; i < kUnrolled; ++i) values[i] = taps.sample(p, points[i]);
+      if (outside) {
+        const Value beyond = Sampler::as_result(*fill);
+#pragma unroll
+        for (int i = 0; i < kUnrolled; ++i) {
+          if (outside >> i & 1) values[i] = beyond;
+        }
+      }
+#pragma unroll
+      for (const Value& value : values) hit &= Sampler::is_settled(value);
+      Sampler::normalise(p, fill, values);
+      Sampler::write(p, first + y * result.pitch, result.pitch, values);
+    }
+    if (!hit) missed |= ((uint64_t{1} << kUnrolled) - 1) << y;
   }
 
-  hits &= (1u << valid_strip) - 1;
 #pragma unroll 1
-  for (uint32_t missed = ~hits & ((1u << strip) - 1); missed; missed &= missed - 1) {
-    const int y = __ffs(missed) - 1;
+  for (missed &= (uint64_t{1} << strip) - 1; missed; missed &= missed - 1) {
+    const int y = __ffsll(missed) - 1;
     Value value[1] = {};
     if (y < valid_strip) {
       value[0] = Sampler::anywhere(p, Field<2>(p.source, image),
@@ -175,19 +205,26 @@ template <class Sampler>
 cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
   const int result_bytes = p.target.format.bytes();
   const int widest = std::max(Sampler::kBytes, result_bytes);
-  const Size tile = {widest <= 8 ? 48 : 16, widest <= 4 ? 64 : 32};
+  const Size tile = {widest == 1 ? 96 : widest <= 8 ? 48 : 16, widest <= 4 ? 64 : 32};
+  const Tiling tiling(p.target.samples, p.target.size, tile);
+  // Few tiles need more threads, in shorter strips. The tiles stay, and so does every result.
+  constexpr int kManyThreads = 1 << 16;
+  int threads = kThreads, strip = tile.height * tile.width / threads;
+  while (tiling.count() * threads < kManyThreads && threads < kMaxThreads &&
+         strip % (2 * kRowsAtOnce<Sampler>) == 0) {
+    threads *= 2, strip /= 2;
+  }
   // Room for the tile's bounding box under any rotation, shrunk a little.
   const int side = (tile.height + tile.width) * 4 / 5 + Sampler::kTaps;
   const int source_bytes = side * loaded_pitch(side * Sampler::kBytes, 0);
   const int result_pitch = tile.width * result_bytes;
-  const TilePlan plan = {Tiling(p.target.samples, p.target.size, tile),
+  const TilePlan plan = {tiling,
                          std::countr_zero<uint32_t>(tile.width),
-                         tile.height * tile.width / kThreads,
+                         strip,
                          result_pitch,
                          tile.height * result_pitch,
                          source_bytes};
-  const Grid grid = {plan.tiling.count(), kThreads,
-                     plan.source_offset + loaded_bytes(1, source_bytes)};
+  const Grid grid = {tiling.count(), threads, plan.source_offset + loaded_bytes(1, source_bytes)};
   if constexpr (Sampler::kTaps == 2) {
     if (p.antialias) return launch(warp_tiles<Sampler, true>, grid, stream, p, plan);
   }
@@ -221,9 +258,7 @@ cudaError_t launch_interpolation(const SamplingParams& p, cudaStream_t stream) {
 }  // namespace
 
 bool suits_tiles(const SamplingParams& p) {
-  // A smaller result would leave most of a tile's threads idle.
-  const bool fills_tiles = p.target.size.height >= 8 && p.target.size.width >= 16;
-  if (!fills_tiles || !p.matrix.data || p.dimensions != 2) return false;
+  if (!fills_tiles(p.target.size) || !p.matrix.data || p.dimensions != 2) return false;
   if (p.method > Method::kLinear && (p.antialias || p.border == Border::kTrim)) return false;
   const int channels = p.source.format.channels, bytes = p.source.format.bytes();
   if (!p.copy_bits) return p.method != Method::kNearest && channels >= 1 && channels <= 4;

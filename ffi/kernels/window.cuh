@@ -10,10 +10,15 @@ namespace jaxgpu {
 struct Window {
   int y, x, height, width;
 
-  __device__ __forceinline__ Window inside(const Image& image) const {
-    const int top = clamp(y, 0, image.height), left = clamp(x, 0, image.width);
-    return {top, left, clamp(y + height, 0, image.height) - top,
-            clamp(x + width, 0, image.width) - left};
+  // The part that lies in the image, or within `margin` of it.
+  __device__ __forceinline__ Window inside(const Image& image, int margin = 0) const {
+    const auto row = [&](int i) { return clamp(i, -margin, image.height + margin); };
+    const auto column = [&](int i) { return clamp(i, -margin, image.width + margin); };
+    return {row(y), column(x), row(y + height) - row(y), column(x + width) - column(x)};
+  }
+
+  __device__ __forceinline__ bool lies_in(const Image& image) const {
+    return min(y, x) >= 0 && y + height <= image.height && x + width <= image.width;
   }
 };
 
@@ -32,8 +37,9 @@ __device__ __forceinline__ Rows stage_window(Shared to, const Image& image, cons
   Window inner = window.inside(image);
   if (!inner.width || !inner.height) inner = {window.y, window.x, 0, 0};
   const int above = inner.y - window.y, before = inner.x - window.x;
-  start_loading_rows(Rows{staged[above] + before * bytes, staged.pitch}, pixel_at(inner.y, inner.x),
-                     image.pitch, inner.height, inner.width * bytes);
+  start_loading_rows(
+      Rows{staged[above] + before * bytes, staged.pitch},
+      {pixel_at(inner.y, inner.x), image.pitch, inner.height, inner.width * bytes, image.end()});
   finish_copies();
   if (inner.height == window.height && inner.width == window.width) return staged;
 

@@ -169,7 +169,7 @@ def _definition(
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, dtype: np.dtype, **__: Any) -> Any:
-    return {} if x.shape[2] == 3 and dtypes.has_kernels(x.dtype, dtype) else None
+    return {} if dtypes.has_kernels(x.dtype, dtype) else None
 
 
 def _scratch(x: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:

@@ -94,6 +94,7 @@ T __ldg(const T* address) {
 inline float sinpif(float x) { return x == floorf(x) ? 0 : sin(M_PI * x); }
 inline float cospif(float x) { return sinpif(x + 0.5f); }
 inline int __clz(uint32_t x) { return std::countl_zero(x); }
+inline int __ffsll(uint64_t x) { return __builtin_ffsll(x); }
 inline int __ffs(uint32_t x) { return __builtin_ffs(x); }
 inline float __uint_as_float(uint32_t x) { return std::bit_cast<float>(x); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }

@@ -1,12 +1,12 @@
-// Reverse mode of the linear sampling of three channels.
+// Reverse mode of the linear sampling of one or three channels.
 //
 // Atomic additions to global memory are what limits sampling_gradient.cu. Here a block adds its
 // tile's terms up in shared memory, and sends each sum on once. Floats have no native atomic
 // addition there, so its threads take turns instead.
+#include "kernels/cell.cuh"
 #include "kernels/gradients.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/read_ahead.cuh"
-#include "kernels/taps.cuh"
 #include "kernels/window.cuh"
 
 namespace jaxgpu {
@@ -14,7 +14,7 @@ namespace {
 
 // A warp takes 8 columns of a strip, as 4 layers of lanes that each have every fourth row.
 constexpr int kWarpColumns = 8, kLayers = kWarpSize / kWarpColumns, kRows = kStripRows / kLayers;
-constexpr int kChannels = 3, kTileWidth = 32, kThreads = kTileWidth * kLayers;
+constexpr int kTileWidth = 32, kThreads = kTileWidth * kLayers;
 
 // Where more points than this share their taps, the rest add their terms to global memory.
 constexpr int kMaxTurns = 8;
@@ -31,36 +31,19 @@ struct alignas(16) Bounds {
   int low[2], high[2];
 };
 
+template <int kChannels>
 using Color = Values<float, kChannels>;
 
-// The four taps of a point, which are of use only if they are all `inside`.
-struct Cell {
-  Values<int, 2> first;
-  Point<2> fraction;
-  bool inside;
-
-  Cell() = default;
-  __device__ __forceinline__ Cell(const Image& image, Point<2> point) {
-    const uint32_t x = split(point[0] - 0.5f, fraction[0]), y = split(point[1] - 0.5f, fraction[1]);
-    // Their loads reach into the pixel after them.
-    inside = fits(image) && x < image.width - 2u && y < image.height - 1u;
-    first[0] = x, first[1] = y;
-  }
-
-  __device__ static bool fits(const Image& image) { return image.width > 2 && image.height > 1; }
-  __device__ float weight(int tap) const {
-    return (tap % 2 ? fraction[0] : 1 - fraction[0]) * (tap / 2 ? fraction[1] : 1 - fraction[1]);
-  }
-};
-
+template <int kChannels>
 __device__ __forceinline__ void add_to_gradient(float* pixel, float weight,
-                                                const Color& cotangent) {
+                                                const Color<kChannels>& cotangent) {
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) atomicAdd(pixel + c, weight * cotangent[c]);
 }
 
 // The sums of one pixel's channels, as one access.
-using Sum = Elements<float, 4>;
+template <int kChannels>
+using Sum = Elements<float, kChannels == 3 ? 4 : kChannels>;
 
 // As much of the window under `bounds` as has room. An odd width spreads a column over the banks.
 __device__ __forceinline__ Window window_of(const Bounds& bounds, int capacity) {
@@ -74,7 +57,8 @@ __device__ __forceinline__ Window window_of(const Bounds& bounds, int capacity) 
 }
 
 // Adds the window's sums to the gradient, from `corner` on. Those beyond the image are zeros.
-__device__ __forceinline__ void add_sums(float* corner, int64_t pitch, const Sum* sums,
+template <int kChannels>
+__device__ __forceinline__ void add_sums(float* corner, int64_t pitch, const Sum<kChannels>* sums,
                                          const Window& window) {
   const uint32_t elements = window.width * kChannels;
 #pragma unroll 1
@@ -91,11 +75,12 @@ __device__ __forceinline__ void add_sums(float* corner, int64_t pitch, const Sum
 }
 
 // The whole block calls it, to add the terms of the points that are inside to `gradient`.
-__device__ __forceinline__ void spread_inner_points(const Values<Cell, kRows>& cells,
-                                                    const Values<Color, kRows>& cotangents,
-                                                    float* gradient, int64_t pitch, int capacity) {
+template <int kChannels>
+__device__ __forceinline__ void spread_inner_points(
+    const Values<Cell, kRows>& cells, const Values<Color<kChannels>, kRows>& cotangents,
+    float* gradient, int64_t pitch, int capacity) {
   Bounds& bounds = *shared<Bounds>(0);
-  Sum* const sums = shared<Sum>(sizeof(Bounds));
+  Sum<kChannels>* const sums = shared<Sum<kChannels>>(sizeof(Bounds));
   uint32_t* const arrivals = reinterpret_cast<uint32_t*>(sums + capacity);
 #pragma unroll
   for (int a = 0; a < 2; ++a) {
@@ -142,13 +127,13 @@ __device__ __forceinline__ void spread_inner_points(const Values<Cell, kRows>& c
 #pragma unroll
     for (int tap = 0; tap < 4; ++tap) {
       if (tap) __syncthreads();
-      const auto place = [&](int i) -> Sum& {
+      const auto place = [&](int i) -> Sum<kChannels>& {
         return sums[places[i] + tap / 2 * window.width + tap % 2];
       };
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         if (turns[i] != turn) continue;
-        Sum sum = place(i);
+        Sum<kChannels> sum = place(i);
 #pragma unroll
         for (int c = 0; c < kChannels; ++c)
           sum.values[c] = fmaf(cells[i].weight(tap), cotangents[i][c], sum.values[c]);
@@ -156,12 +141,13 @@ __device__ __forceinline__ void spread_inner_points(const Values<Cell, kRows>& c
       }
     }
   } while (__syncthreads_or(++turn <= last_turn));
-  add_sums(gradient + window.y * pitch + window.x * kChannels, pitch, sums, window);
+  add_sums<kChannels>(gradient + window.y * pitch + window.x * kChannels, pitch, sums, window);
 }
 
 // The cotangent of a tap's weight.
-template <class T>
-__device__ __forceinline__ float weigh(const Color& cotangent, const Color& pixel) {
+template <class T, int kChannels>
+__device__ __forceinline__ float weigh(const Color<kChannels>& cotangent,
+                                       const Color<kChannels>& pixel) {
   float sum = 0;
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) sum = fmaf(cotangent[c], pixel[c], sum);
@@ -169,9 +155,9 @@ __device__ __forceinline__ float weigh(const Color& cotangent, const Color& pixe
 }
 
 // The gradient of a point that is inside. For any other it reads the image's first pixels instead.
-template <class T>
+template <class T, int kChannels>
 __device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cell& cell,
-                                                   const Color& cotangent) {
+                                                   const Color<kChannels>& cotangent) {
   constexpr int kBytes = kChannels * sizeof(T);
   const uint8_t* row =
       image.data + (cell.inside ? cell.first[1] * image.pitch + cell.first[0] * kBytes : 0);
@@ -180,7 +166,7 @@ __device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cel
   for (int tap = 0; tap < 4; tap += 2, row += image.pitch) {
     const auto words =
         load_bytes<2 * kBytes, sizeof(T)>(row - misalignment(row), misalignment(row));
-    Values<Color, 2> pixels;
+    Values<Color<kChannels>, 2> pixels;
 #pragma unroll
     for (int i = 0; i < 2 * kChannels; ++i) {
       pixels[i / kChannels][i % kChannels] = unpack<T>(words, i) * kWeightGain<T> * kSumGain<T>;
@@ -209,10 +195,10 @@ __device__ __forceinline__ void write_by_matrix(float* to, const Mapping<2>::Mat
   }
 }
 
-template <class T>
+template <class T, int kChannels>
 __global__ __launch_bounds__(kThreads,
-                             7) void spread_rgb(const __grid_constant__ SamplingGradientParams g,
-                                                const __grid_constant__ Plan plan) {
+                             7) void spread_cells(const __grid_constant__ SamplingGradientParams g,
+                                                  const __grid_constant__ Plan plan) {
   const SamplingParams& p = g.op;
   const bool for_geometry = g.coords || g.matrix;
   if (threadIdx.x == 0) {
@@ -252,7 +238,7 @@ __global__ __launch_bounds__(kThreads,
 
   // A pixel that is not valid keeps the point 0, 0, which is not inside.
   Values<Point<2>, kRows> points = {};
-  Values<Color, kRows> cotangents = {};
+  Values<Color<kChannels>, kRows> cotangents = {};
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
     if (top + i * kLayers < valid_end) points[i] = point_of(i), cotangents[i] = cotangent_of(i);
@@ -261,10 +247,10 @@ __global__ __launch_bounds__(kThreads,
   uint32_t outer = 0;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    cells[i] = Cell(image, points[i]);
+    cells[i] = Cell(image.size(), points[i]);
     if (!cells[i].inside && top + i * kLayers < end) outer |= 1 << i;
   }
-  if (for_geometry && Cell::fits(image)) {
+  if (for_geometry && Cell::fits(image.size())) {
     // The registers hold the loads of two points.
 #pragma unroll
     for (int i = 0; i < kRows; i += 2) {
@@ -280,8 +266,8 @@ __global__ __launch_bounds__(kThreads,
     const int i = __ffs(outer) - 1;
     const Point<2> point = top + i * kLayers < valid_end ? point_of(i) : filled<2>(NAN);
     const Field<2> field(p.source, image);
-    const Color cotangent =
-        field.may_reach(point, Taps<2>::kReach, p.border) ? cotangent_of(i) : Color{};
+    const Color<kChannels> cotangent =
+        field.may_reach(point, Taps<2>::kReach, p.border) ? cotangent_of(i) : Color<kChannels>{};
     Point<2> by_point = {};
     const bool has_source = visit_taps<Taps<2>>(p, field, point, {}, [&](const FieldTap<2>& tap) {
       const float by_weight =
@@ -305,26 +291,31 @@ __global__ __launch_bounds__(kThreads,
     spread_inner_points(cells, cotangents, gradient, image.pitch / sizeof(T), plan.capacity);
 }
 
-}  // namespace
-
-bool suits_linear_rgb_gradient(const SamplingGradientParams& g) {
-  const SamplingParams& p = g.op;
-  // A smaller result would leave most of a tile's threads idle.
-  const bool fills_tiles = p.target.size.height >= 8 && p.target.size.width >= 16;
-  return fills_tiles && p.dimensions == 2 && p.source.format.channels == kChannels &&
-         p.method == Method::kLinear && !p.antialias && !g.image.exact_sums && !g.fill;
-}
-
-cudaError_t launch_linear_rgb_gradient(const SamplingGradientParams& g, cudaStream_t stream) {
+template <int kChannels>
+cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) {
   const Tiling tiling(g.op.target.samples, g.op.target.size, {kStripRows, kTileWidth});
   // Room for a tile that is turned and shrunk a little. More would take it from the L1 cache.
   const int capacity = g.image.data ? kStripRows * kTileWidth * 9 / 4 : 0;
   const Plan plan = {tiling, columns_of_strips(g.op.target), capacity,
                      ReadAhead::of_pixels(g.op.source, g.op.target, tiling.count())};
-  const int bytes = sizeof(Bounds) + capacity * (sizeof(Sum) + sizeof(uint32_t));
+  const int bytes = sizeof(Bounds) + capacity * (sizeof(Sum<kChannels>) + sizeof(uint32_t));
   return with_pixel_type(g.op.source.format.type, [&]<class T>(T) {
-    return launch(spread_rgb<T>, {tiling.count(), kThreads, bytes}, stream, g, plan);
+    return launch(spread_cells<T, kChannels>, {tiling.count(), kThreads, bytes}, stream, g, plan);
   });
+}
+
+}  // namespace
+
+bool suits_bilinear_gradient(const SamplingGradientParams& g) {
+  const SamplingParams& p = g.op;
+  const int channels = p.source.format.channels;
+  return fills_tiles(p.target.size) && p.dimensions == 2 && (channels == 1 || channels == 3) &&
+         p.method == Method::kLinear && !p.antialias && !g.image.exact_sums && !g.fill;
+}
+
+cudaError_t launch_bilinear_gradient(const SamplingGradientParams& g, cudaStream_t stream) {
+  return g.op.source.format.channels == 1 ? launch_spread<1>(g, stream)
+                                          : launch_spread<3>(g, stream);
 }
 
 }  // namespace jaxgpu

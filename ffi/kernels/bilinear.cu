@@ -1,0 +1,138 @@
+// Linear sampling of one or three channels in a plain batch: the remap, and the float32 warp.
+//
+// It waits on the cache, so it wants few loads and all the threads that an SM can hold. That leaves
+// no registers for what else sampling.cu can do.
+#include "kernels/byte_interpolator.cuh"
+#include "kernels/cell.cuh"
+#include "kernels/launch.cuh"
+#include "kernels/read_ahead.cuh"
+
+namespace jaxgpu {
+namespace {
+
+constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
+
+// Not inlined, to keep its registers from the other pixels.
+template <class Sampler>
+__device__ __noinline__ void sample_at_border(const SamplingParams& p, uint32_t sample,
+                                              Point<2> point, uint8_t* result) {
+  const Field<2> field(p.source, p.source[sample]);
+  const typename Sampler::Value value[1] = {
+      Sampler::anywhere(p, field, point, {}, *fill_of<Sampler>(p, sample))};
+  Sampler::write(p, result, 0, value);
+}
+
+template <class Sampler, int kRows, bool kFromMatrix>
+__global__ __maxnreg__(48) void sample_cells(const __grid_constant__ SamplingParams p,
+                                             const __grid_constant__ Tiling tiling,
+                                             const __grid_constant__ ReadAhead pixels_ahead,
+                                             const __grid_constant__ ReadAhead points_ahead) {
+  if (threadIdx.x == 0) {
+    pixels_ahead.fetch_share();
+    if constexpr (!kFromMatrix) points_ahead.fetch_share();
+  }
+  using Value = typename Sampler::Value;
+  constexpr int kBytes = Sampler::kBytes;
+  const Tile tile = tiling[blockIdx.x];
+  const Size source = p.source.buffer, target = p.target.size;
+  const int x = tile.x + threadIdx.x % kWarpSize;
+  int top = tile.y + threadIdx.x / kWarpSize * kRows;
+  if (x >= target.width || top >= target.height) return;
+  // The last rows are made again rather than guarded.
+  top = min(top, target.height - kRows);
+
+  Values<Point<2>, kRows> points;
+  const int pixel = top * target.width + x;
+  if constexpr (kFromMatrix) {
+    points =
+        Mapping<2>(p, p.matrix.in_plain_batch(tile.plane)).column<kRows>({x + 0.5f, top + 0.5f});
+  } else {
+    const auto* coords = reinterpret_cast<const float2*>(p.coords.in_plain_batch(tile.plane));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const float2 point = __ldg(coords + (pixel + i * target.width));
+      points[i] = {point.x, point.y};
+    }
+  }
+
+  const uint8_t* const pixels = p.source.pixels.in_plain_batch(tile.plane);
+  const uint32_t origin = misalignment(pixels);
+  Value values[kRows];
+  uint32_t missed = 0;
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    const Cell cell(source, points[i]);
+    const uint32_t first = cell.inside ? cell.first[1] * source.width + cell.first[0] : 0;
+    values[i] = Sampler::blend(p, cell.fraction, [&](int r) {
+      return load_bytes<2 * kBytes, sizeof(typename Sampler::Element)>(
+          pixels - origin, origin + (first + r * source.width) * kBytes);
+    });
+    if (!cell.inside || !Sampler::is_settled(values[i])) missed |= 1u << i;
+  }
+
+  // Most points that miss are far outside, and plainly `fill`.
+  if (missed && p.border == Border::kConstant) {
+    const auto fill =
+        Sampler::as_result(*reinterpret_cast<const Value*>(p.fill.in_plain_batch(tile.plane)));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const auto [across, down] = points[i].value;
+      if (across < -1 || across > source.width + 1 || down < -1 || down > source.height + 1) {
+        values[i] = fill, missed &= ~(1u << i);
+      }
+    }
+  }
+
+  const int bytes = p.target.format.bytes(), pitch = target.width * bytes;
+  uint8_t* const result =
+      p.target.data + int64_t{tile.plane} * (target.height * pitch) + pixel * bytes;
+  Sampler::write(p, result, pitch, values);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    if (missed >> i & 1) sample_at_border<Sampler>(p, tile.plane, points[i], result + i * pitch);
+  }
+}
+
+template <class Sampler, bool kFromMatrix>
+cudaError_t launch_cells(const SamplingParams& p, cudaStream_t stream) {
+  constexpr int kRows = Sampler::kBytes <= 4 ? 4 : 2;
+  const Tiling tiling(p.target.samples, p.target.size, {kWarps * kRows, kWarpSize});
+  const Grid grid = {tiling.count(), kThreads};
+  return launch(sample_cells<Sampler, kRows, kFromMatrix>, grid, stream, p, tiling,
+                ReadAhead::of_pixels(p.source, p.target, grid.blocks),
+                ReadAhead(p.coords, p.target.samples, grid.blocks));
+}
+
+template <int kChannels>
+cudaError_t launch_remap(const SamplingParams& p, cudaStream_t stream) {
+  if (allows_short_weights(p.source.format.type, p.target.format.type)) {
+    return launch_cells<ByteInterpolator<2, kChannels>, false>(p, stream);
+  }
+  return with_pixel_type(p.source.format.type, [&]<class T>(T) {
+    return launch_cells<Interpolator<T, Taps<2>, kChannels>, false>(p, stream);
+  });
+}
+
+}  // namespace
+
+bool suits_bilinear(const SamplingParams& p) {
+  // Within a sample, offsets have 32 bits.
+  const auto fits = [](Size size) {
+    return fills_tiles(size) && int64_t{size.height} * size.width * 12 <= INT32_MAX;
+  };
+  const bool plain = !p.source.sizes.data && p.source.pixels.is_plain() && p.coords.is_plain() &&
+                     p.matrix.is_plain() && p.fill.is_plain();
+  const int channels = p.source.format.channels;
+  const bool has_kernel = p.coords.data
+                              ? channels == 1 || channels == 3
+                              : channels == 3 && p.source.format.type == PixelType::kFloat32;
+  return has_kernel && p.dimensions == 2 && p.method == Method::kLinear && !p.antialias &&
+         !p.normalises && plain && fits(p.source.buffer) && fits(p.target.size);
+}
+
+cudaError_t launch_bilinear(const SamplingParams& p, cudaStream_t stream) {
+  if (p.matrix.data) return launch_cells<Interpolator<float, Taps<2>, 3>, true>(p, stream);
+  return p.source.format.channels == 1 ? launch_remap<1>(p, stream) : launch_remap<3>(p, stream);
+}
+
+}  // namespace jaxgpu
