@@ -46,20 +46,23 @@ def check(
         dtype = result_dtype(own, mean, std, dtype)
     fill, checked = arguments.fill_and_dtype(fill, own, dtype, nearest and not normalised)
     rows = (fill, *mean_and_std(mean, std)) if normalised else (fill,)
-    channels = sources.channels_of(x)
+    return _stack(rows, sources.channels_of(x)), checked
+
+
+def _stack(levels: tuple[Any, ...], channels: int) -> Any:
+    """Host values become one constant, which costs no kernel."""
     shapes = ((), (channels,)) if isinstance(channels, int) else ()
-    if all(isinstance(row, np.ndarray) and row.shape in shapes for row in rows):
-        # The usual case, for which `_stack` would take most of an eager call's time.
-        stacked = np.empty((len(rows), channels), fill.dtype)
-        for place, row in enumerate(rows):
-            stacked[place] = row
-        return stacked, checked
-    return _stack(rows, channels), checked
+    if not all(isinstance(level, np.ndarray) and level.shape in shapes for level in levels):
+        return _stack_by_sample(levels, channels)
+    # The usual case, in which broadcasting would take most of an eager call's time.
+    stacked = np.empty((len(levels), channels), levels[0].dtype)
+    for place, level in enumerate(levels):
+        stacked[place] = level
+    return stacked
 
 
 @matrices.broadcasting
-def _stack(levels: tuple[Any, ...], channels: int) -> Any:
-    """Host values become one constant, which costs no kernel."""
+def _stack_by_sample(levels: tuple[Any, ...], channels: int) -> Any:
     rows = [
         arguments.per_channel(name, dtypes.cast(level, levels[0].dtype), channels)
         for name, level in zip(("fill", "mean", "std"), levels, strict=False)
