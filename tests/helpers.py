@@ -64,10 +64,14 @@ def assert_matches(got, expected, tolerance):
         np.testing.assert_allclose(unit(got), expected, atol=tolerance, rtol=rounding)
         return
     codes, exact = unit(got) * scale, np.clip(expected, 0, 1) * scale
-    # Kernels filter bytes by 16-bit weights, which may cost 0.02 of a level.
-    np.testing.assert_allclose(codes, exact, atol=0.5 + max(tolerance * scale, 0.02), rtol=0)
+    np.testing.assert_allclose(codes, exact, atol=0.5 + tolerance * scale, rtol=0)
     # A wide tolerance would hide truncation.
     assert exact.size < 2000 or abs((codes - np.round(exact)).mean()) < 0.05
+
+
+def assert_resampled(got, expected, tolerance):
+    """Kernels resample bytes by 16-bit weights, which may cost 0.02 of a level."""
+    assert_matches(got, expected, max(tolerance, 0.02 / 255 * (got.dtype == "uint8")))
 
 
 def assert_agree(got, expected, tolerance=2e-5):

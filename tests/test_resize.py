@@ -8,7 +8,7 @@ import jaxgpu as jg
 from helpers import (
     DTYPES,
     assert_agree,
-    assert_matches,
+    assert_resampled,
     assert_same_bits,
     dirty_padded,
     noise,
@@ -43,7 +43,7 @@ def test_by_hand():
 def test_resize_matches_pillow(rng, method, size, dtype):
     x = np.stack([photo(dtype), noise(rng, (130, 151, 3), dtype)])
     expected = np.stack([pillow_resize(image, size, method) for image in unit(x)])
-    assert_matches(jg.resize(x, size, method=method), expected, 1e-5)
+    assert_resampled(jg.resize(x, size, method=method), expected, 1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
@@ -51,7 +51,9 @@ def test_resize_matches_pillow(rng, method, size, dtype):
 def test_every_filter_matches_jax_image(rng, method, antialias):
     x = noise(rng, (61, 40, 2))
     expected = jax.image.resize(x, (23, 97, 2), method, antialias)
-    assert_matches(jg.resize(x, (23, 97), method=method, antialias=antialias), unit(expected), 1e-4)
+    assert_resampled(
+        jg.resize(x, (23, 97), method=method, antialias=antialias), unit(expected), 1e-4
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -59,13 +61,13 @@ def test_every_filter_matches_jax_image(rng, method, antialias):
 def test_every_dtype_channel_count_and_alignment(rng, dtype, channels, width):
     x = noise(rng, (2, 35, width, channels), dtype)
     expected = np.stack([pillow_resize(image, (20, 50)) for image in unit(x)])
-    assert_matches(jg.resize(x, (20, 50)), expected, 1e-5)
+    assert_resampled(jg.resize(x, (20, 50)), expected, 1e-5)
 
 
 @pytest.mark.parametrize("channels", [512, 513])
 def test_feature_maps_on_both_sides_of_the_kernels_limit(rng, channels):
     x = noise(rng, (6, 9, channels))
-    assert_matches(jg.resize(x, (4, 5)), pillow_resize(unit(x), (4, 5)), 1e-5)
+    assert_resampled(jg.resize(x, (4, 5)), pillow_resize(unit(x), (4, 5)), 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_feature_maps_on_both_sides_of_the_kernels_limit(rng, channels):
 )
 def test_extreme_ratios_and_long_rows_stay_accurate(rng, shape, size):
     x = noise(rng, shape)
-    assert_matches(
+    assert_resampled(
         jg.resize(x, size, method="lanczos3"), pillow_resize(unit(x), size, "lanczos3"), 1e-5
     )
 
@@ -136,7 +138,7 @@ def test_many_boxes_over_one_image_match_pillow(rng, method):
         pillow_resize(unit(x), (32, 40), method, box)[:, :: -1 if flip else 1]
         for box, flip in zip(boxes, flips, strict=True)
     ]
-    assert_matches(got, np.stack(expected), 1e-4)
+    assert_resampled(got, np.stack(expected), 1e-4)
 
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16", "float16"])
@@ -144,7 +146,7 @@ def test_the_training_crop_normalises_and_casts(dtype):
     box = [20, 10, 120, 125]
     got = jg.crop_resize(photo(), box, (48, 48), mean=MEAN, std=STD, dtype=dtype)
     assert got.dtype == (dtype or "float32")
-    assert_matches(got, (pillow_resize(unit(photo()), (48, 48), box=box) - MEAN) / STD, 1e-4)
+    assert_resampled(got, (pillow_resize(unit(photo()), (48, 48), box=box) - MEAN) / STD, 1e-4)
 
 
 @pytest.mark.parametrize("method", ["nearest", "linear"])
@@ -160,7 +162,7 @@ def test_fill_is_in_the_inputs_scale_and_is_normalised_too(method):
 def test_fit_crop_matches_pillow(size):
     x = photo("float32")[..., :1]
     expected = ImageOps.fit(Image.fromarray(x[..., 0]), size[::-1], Image.BILINEAR)
-    assert_matches(jg.resize(x, size, fit="crop"), unit(np.array(expected))[..., None], 1e-4)
+    assert_resampled(jg.resize(x, size, fit="crop"), unit(np.array(expected))[..., None], 1e-4)
 
 
 def test_fit_pad_centres_each_image_in_fill(rng):
@@ -168,7 +170,7 @@ def test_fit_pad_centres_each_image_in_fill(rng):
     got = jg.resize(jg.Padded.from_list(images), (40, 40), fit="pad", fill=9)
     wide = np.pad(pillow_resize(images[0], (20, 40)), [(10, 10), (0, 0), (0, 0)], constant_values=9)
     tall = np.pad(pillow_resize(images[1], (40, 8)), [(0, 0), (16, 16), (0, 0)], constant_values=9)
-    assert_matches(got, np.stack([wide, tall]), 1e-5)
+    assert_resampled(got, np.stack([wide, tall]), 1e-5)
 
 
 @methods
@@ -220,7 +222,7 @@ def test_twenty_batches_of_random_sizes_compile_once(rng, container):
         if container == "packed":
             batch = jg.Packed.from_list(images, capacity=3 * 60 * 60)
             batch.data[:, batch.sizes.prod(-1).sum() :] = np.nan
-        assert_matches(
+        assert_resampled(
             call(batch), np.stack([pillow_resize(image, (16, 24)) for image in images]), 1e-5
         )
     assert len(traces) == 1

@@ -9,7 +9,7 @@ import jaxgpu as jg
 from helpers import (
     DTYPES,
     assert_agree,
-    assert_matches,
+    assert_resampled,
     assert_same_bits,
     noise,
     photo,
@@ -32,7 +32,7 @@ def test_matches_scipy(rng, border, order, shape):
     points = rng.uniform(-extents, 2 * extents, (9, 50, len(extents))).astype("float32")
     points[:5] = rng.uniform(0, extents, points[:5].shape)
     got = jg.sample(x, points, method=METHODS[order], border=border, fill=0.25)
-    assert_matches(got, scipy_sample(unit(x), points, border, 0.25, order), 1e-5)
+    assert_resampled(got, scipy_sample(unit(x), points, border, 0.25, order), 1e-5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -41,8 +41,8 @@ def test_every_dtype_and_width_of_pixel(rng, dtype, channels):
     x, points = noise(rng, (9, 11, channels), dtype), 10 * noise(rng, (9, 7, 2))
     points[:4] = points[:4] / 2 + 1
     expected = scipy_sample(unit(x), points, "constant")
-    assert_matches(jg.sample(x, points), expected, 1e-5)
-    assert_matches(jg.sample(x, points, dtype="float32"), expected, 1e-5)
+    assert_resampled(jg.sample(x, points), expected, 1e-5)
+    assert_resampled(jg.sample(x, points, dtype="float32"), expected, 1e-5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -51,7 +51,7 @@ def test_three_channels_on_both_sides_of_the_lean_kernels_threshold(rng, dtype, 
     x, points = noise(rng, (2, 9, 17, 3), dtype), rng.uniform(-1, [18, 10], (*shape, 2))
     points[0, :4] = [[15.9, 8.4], [15.4, 8.4], [16.4, 8.4], [0.5, 0.5]]
     expected = [scipy_sample(unit(each), points.astype("float32"), "constant") for each in x]
-    assert_matches(jg.sample(x, points[None]), np.stack(expected), 1e-5)
+    assert_resampled(jg.sample(x, points[None]), np.stack(expected), 1e-5)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
@@ -72,7 +72,7 @@ def test_enough_points_for_long_strips(rng, points):
 def test_any_shape_of_points(rng, points):
     x, coords = noise(rng, (2, 6, 6, 3)), 1 + 4 * noise(rng, (1, *points, 2))
     expected = [scipy_sample(unit(each), coords.reshape(-1, 2), "edge") for each in x]
-    assert_matches(jg.sample(x, coords), np.reshape(expected, (2, *points, 3)), 1e-5)
+    assert_resampled(jg.sample(x, coords), np.reshape(expected, (2, *points, 3)), 1e-5)
 
 
 def test_values_worked_out_by_hand():
@@ -120,7 +120,9 @@ def test_a_quarter_turn_of_a_volume_is_exact_and_keeps_nan_in_place(rng, method,
 def test_warp_of_a_volume_matches_scipy(rng, rows):
     x, matrix = noise(rng, (6, 13, 17, 2)), volume_matrices(rng, ())[0][:rows]
     got = jg.warp(x, matrix, (5, 9, 20), inverse=True)
-    assert_matches(got, scipy_sample(unit(x), source_points(matrix, (5, 9, 20)), "constant"), 1e-5)
+    assert_resampled(
+        got, scipy_sample(unit(x), source_points(matrix, (5, 9, 20)), "constant"), 1e-5
+    )
 
 
 def test_cubic_matches_scikit_image_in_an_image_and_in_a_slice_of_a_volume(rng):
@@ -128,9 +130,9 @@ def test_cubic_matches_scikit_image_in_an_image_and_in_a_slice_of_a_volume(rng):
     points = source_points(matrix, x.shape[:2]).astype("float32")
     backward = np.asarray(transforms.to_opencv(matrix), "float64")
     expected = skimage.transform.warp(unit(x), backward, order=3, clip=False)
-    assert_matches(jg.sample(x, points, method="cubic"), expected, 1e-4)
+    assert_resampled(jg.sample(x, points, method="cubic"), expected, 1e-4)
     in_slice = np.dstack([points, np.full(points.shape[:2], 1.5, "float32")])[::5, ::5]
-    assert_matches(jg.sample([0 * x, x], in_slice, method="cubic"), expected[::5, ::5], 1e-4)
+    assert_resampled(jg.sample([0 * x, x], in_slice, method="cubic"), expected[::5, ::5], 1e-4)
 
 
 @pytest.mark.parametrize("method", ["linear", "cubic"])
@@ -139,7 +141,7 @@ def test_an_antialiased_scale_agrees_with_resize_and_pillow(method, size):
     x = photo("float32")
     matrix = transforms.from_box([0, 0, 151, 130], size)
     got = jg.warp(x, matrix, size, method=method, antialias=True)[3:-3, 3:-3]
-    assert_matches(got, pillow_resize(x, size, method)[3:-3, 3:-3], 1e-4)
+    assert_resampled(got, pillow_resize(x, size, method)[3:-3, 3:-3], 1e-4)
     assert_agree(got, jg.resize(x, size, method=method)[3:-3, 3:-3], 1e-4)
 
 

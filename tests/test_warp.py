@@ -11,7 +11,7 @@ import jaxgpu as jg
 from helpers import (
     DTYPES,
     assert_agree,
-    assert_matches,
+    assert_resampled,
     assert_same_bits,
     dirty_padded,
     noise,
@@ -57,14 +57,14 @@ def test_linear_matches_scipy(rng, border, matrix, dtype):
     got = jg.warp(x, matrix, (141, 170), inverse=True, border=border, fill=fill * scale_of(dtype))
     points = source_points(matrix, (141, 170))
     expected = np.stack([scipy_sample(image, points, border, fill) for image in unit(x)])
-    assert_matches(got, expected, tolerance(x))
+    assert_resampled(got, expected, tolerance(x))
 
 
 @pytest.mark.parametrize("matrix", [np.vstack([AFFINE, [0, 0, 1]]), PERSPECTIVE])
 def test_matrix_maps_source_to_destination(matrix):
     x = photo("float32")
     points = source_points(np.linalg.inv(matrix.astype("float64")), x.shape[:2])
-    assert_matches(jg.warp(x, matrix), scipy_sample(unit(x), points, "constant"), tolerance(x))
+    assert_resampled(jg.warp(x, matrix), scipy_sample(unit(x), points, "constant"), tolerance(x))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -72,7 +72,7 @@ def test_matrix_maps_source_to_destination(matrix):
 def test_every_dtype_and_channel_count(rng, dtype, channels):
     x = noise(rng, (61, 83, channels), dtype)
     expected = scipy_sample(unit(x), source_points(AFFINE, (61, 83)), "constant")
-    assert_matches(jg.warp(x, AFFINE, inverse=True), expected, tolerance(x))
+    assert_resampled(jg.warp(x, AFFINE, inverse=True), expected, tolerance(x))
 
 
 @pytest.mark.kernels
@@ -92,7 +92,7 @@ def test_dtype_converts_the_scale_and_fill_is_in_the_inputs(rng, method, source,
     x, matrix = noise(rng, (30, 40, 3), source), np.float32([[1, 0, -3.25], [0, 1, 2.125]])
     got = jg.warp(x, matrix, inverse=True, method=method, fill=0.2 * scale_of(source), dtype=result)
     points = source_points(matrix, (30, 40))
-    assert_matches(
+    assert_resampled(
         got, scipy_sample(unit(x), points, "constant", 0.2, int(method == "linear")), 1e-5
     )
 
@@ -101,7 +101,7 @@ def test_dtype_converts_the_scale_and_fill_is_in_the_inputs(rng, method, source,
 def test_scales_on_both_sides_of_what_a_tile_stages(rng, scale):
     x, matrix = noise(rng, (300, 310, 3), "uint8"), AFFINE * np.float32([scale, scale, 0.1])
     expected = scipy_sample(unit(x), source_points(matrix, (70, 90)), "wrap")
-    assert_matches(jg.warp(x, matrix, (70, 90), inverse=True, border="wrap"), expected, 3e-4)
+    assert_resampled(jg.warp(x, matrix, (70, 90), inverse=True, border="wrap"), expected, 3e-4)
 
 
 @borders
@@ -112,7 +112,7 @@ def test_cubic_matches_scikit_image(rng, border):
         unit(x), backward, order=3, mode=border, cval=0.25, clip=False
     )
     got = jg.warp(x, PERSPECTIVE, inverse=True, method="cubic", border=border, fill=0.25)
-    assert_matches(got, expected, tolerance(x))
+    assert_resampled(got, expected, tolerance(x))
 
 
 @borders
@@ -131,7 +131,7 @@ def test_cubic_pytorch_matches_opencv(rng, border):
     expected = cv2.warpAffine(x, matrix, (151, 160), flags=flags, borderMode=mode)
     ours = transforms.from_opencv(matrix)
     got = jg.warp(x, ours, inverse=True, method="cubic-pytorch", border=border)
-    assert_matches(got, unit(expected), tolerance(x))
+    assert_resampled(got, unit(expected), tolerance(x))
 
 
 @borders
@@ -270,7 +270,7 @@ def test_w_of_zero_gives_fill_and_a_negative_w_divides(rng, side):
     assert (got[:, 2] == 9).all()
     with np.errstate(divide="ignore"):
         points = np.delete(source_points(matrix, (side, side)), 2, axis=1)
-    assert_matches(np.delete(got, 2, axis=1), scipy_sample(unit(x), points, "edge"), 2e-5)
+    assert_resampled(np.delete(got, 2, axis=1), scipy_sample(unit(x), points, "edge"), 2e-5)
 
 
 @borders
