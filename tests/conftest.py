@@ -5,7 +5,9 @@ from pathlib import Path
 # Tests run in parallel, and beside PyTorch and CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Most of the suite's time goes into compiling small programs.
-if not os.path.exists("/dev/nvidiactl"):
+if os.path.exists("/dev/nvidiactl"):
+    os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0")
+else:
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 import jax
