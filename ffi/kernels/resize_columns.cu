@@ -209,13 +209,13 @@ __global__ __maxnreg__(kSlots == 2 ? 56
   const int row_bytes = (right - left + 1) * kPixelBytes;
   const int pitch = loaded_pitch(row_bytes, image.pitch);
 
-  // Two stages take what the weights leave.
+  // Two stages take what the weights leave. Taps past the rows of one must not reach the other.
   RowFilter<Weights> filter(across, left, right, tile.width);
   const Shared table = sizeof(Tables) + filter.bytes_of_weights();
   const Shared stages = table + round_up<int>(entries * sizeof(SlotWeights), kVectorBytes);
-  const int stage_bytes = (plan.shared_bytes - stages - filter.bytes_of_taps()) / 2 & -kVectorBytes;
-  const int stage_rows =
-      static_cast<int>(__fdividef(stage_bytes - 3 * kVectorBytes, pitch)) & -kRows;
+  const int stage_bytes = (plan.shared_bytes - stages) / 2 & -kVectorBytes;
+  const int room = stage_bytes - filter.bytes_of_taps() - 2 * kVectorBytes;
+  const int stage_rows = static_cast<int>(__fdividef(room, pitch)) & -kRows;
   if (stage_rows < kRows || filter.has_too_many_taps()) {
     column.set_gain(1, reach.live);
 #pragma unroll 1
@@ -278,7 +278,7 @@ float bytes_for(const ResizeParams& p, Guess across, Guess down, Size tile) {
   const float taps = across.taps + 8;
   const float row_bytes = (tile.width * across.scale + taps) * p.source.format.bytes() + 64;
   const float weights =
-      taps * (tile.width * (has_short_weights(p) ? 2 : 4) + p.source.format.bytes());
+      taps * (tile.width * (has_short_weights(p) ? 2 : 4) + 2 * p.source.format.bytes());
   const float entries = std::max<float>(tile.height * down.scale + down.taps + 2, tile.height);
   return sizeof(Tables) + weights + entries * slots_of(p.method) * sizeof(float) +
          2 * rows_at_once(p.source.format.channels) * row_bytes;
