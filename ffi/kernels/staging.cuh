@@ -203,10 +203,12 @@ __device__ inline void finish_copies() {
 
 // Starts to load bytes that begin at a multiple of 16.
 __device__ inline void start_loading_span(Shared to, const uint8_t* global, int bytes) {
+  const int whole = bytes & -kVectorBytes;
 #pragma unroll 1
-  for (int at = threadIdx.x * kVectorBytes; at < bytes; at += blockDim.x * kVectorBytes) {
-    start_copy(to + at, global + at, global + bytes);
+  for (int at = threadIdx.x * kVectorBytes; at < whole; at += blockDim.x * kVectorBytes) {
+    start_copy(to + at, global + at);
   }
+  if (const int at = whole + threadIdx.x; at < bytes) *shared<uint8_t>(to + at) = global[at];
 }
 
 // Stores bytes that begin at a multiple of 16.
