@@ -183,7 +183,10 @@ def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border)
 def test_blurring_in_tiles(rng, dtype, shape, radius, border):
     args = noise(rng, shape, dtype), np.float32([0, 0.2, 1, 9])
     options = {"radius": radius, "border": border}
-    assert_agree(jg.gaussian_blur(*args, **options), plain(jg.gaussian_blur, *args, **options))
+    # On a GPU, compute-sanitizer's initcheck reports XLA's own loop over the taps.
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = plain(jg.gaussian_blur, *args, **options)
+    assert_agree(jg.gaussian_blur(*args, **options), expected)
 
 
 def test_a_large_batch_has_other_blocks_and_the_same_result(rng):
