@@ -138,6 +138,18 @@ def test_lab_matches_scikit_image(rng, dtype):
     assert_matches(jg.convert_color(got, "lab", "rgb", dtype=dtype), unit(x), 1e-4)
 
 
+@pytest.mark.parametrize("src", ["rgb", "bgr", "rgba"])
+def test_hsv_of_bytes_matches_scikit_image(rng, src):
+    levels = [0, 1, 2, 3, 85, 127, 128, 170, 253, 254, 255]
+    corners = np.uint8(list(itertools.product(levels, repeat=3)))
+    x = np.concatenate([corners, noise(rng, (50_000, 3), "uint8")])[None]
+    stored = {"rgb": x, "bgr": x[..., ::-1], "rgba": np.dstack([x, x[..., :1]])}[src]
+    got = np.asarray(jg.convert_color(stored, src, "hsv"))
+    error = got - 255 * skimage.color.rgb2hsv(unit(x))
+    error[..., 0] = (error[..., 0] + 128) % 255 - 128
+    assert abs(error).max() < 0.501 and got[..., 0].max() == 254
+
+
 @pytest.mark.parametrize("space", ["hsv", "lab"])
 def test_black_and_grey_are_finite_and_neutral(space):
     x = np.float32([0, 0.5, 1]).repeat(3).reshape(1, 3, 3)

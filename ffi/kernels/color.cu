@@ -66,7 +66,7 @@ __global__ __launch_bounds__(kThreads, 12) void convert_run(const __grid_constan
   for (int at = threadIdx.x * kGroup; at < min(apart, count); at += blockDim.x * kGroup) {
     Pixels pixels;
     read_pixels<kIn, true>(pixels, p.source.format, in + at * in_bytes, apart * in_bytes);
-    convert<kIn>(pixels, how);
+    convert<kIn, kOut>(pixels, how);
     write_pixels<kOut>(pixels, p.target.format, out + at * out_bytes, apart * out_bytes);
   }
   __syncthreads();
@@ -202,7 +202,7 @@ __global__ __launch_bounds__(kThreads,
     read_pixels<kIn, false>(pixels, p.source.format, in[0][2 * row] + column * in_group_bytes,
                             in[0].pitch);
     if (plan.in.has_chroma<kIn>()) read_chroma<kIn>(pixels, p, in, row, column);
-    convert<kIn>(pixels, how);
+    convert<kIn, kOut>(pixels, how);
     write_pixels<kOut>(pixels, p.target.format, out[0][2 * row] + column * out_group_bytes,
                        out[0].pitch);
     if (plan.out.has_chroma<kOut>()) write_chroma<kOut>(pixels, p, out, row, column);
@@ -263,7 +263,8 @@ cudaError_t launch_convert_color(const ColorParams& p, cudaStream_t stream) {
   const Conversion how = plan_conversion(p);
   const bool bytes =
       p.source.format.type == PixelType::kUint8 && p.target.format.type == PixelType::kUint8;
-  if (!bytes || std::max(how.from, how.to) >= Model::kHsv) {
+  const bool linear = std::max(how.from, how.to) < Model::kHsv;
+  if (!bytes || !(linear || (how.from <= Model::kBgr && how.to == Model::kHsv))) {
     return is_subsampled(p.from.space) || is_subsampled(p.to.space)
                ? launch_frames<kAnyFormat, kAnyFormat>(p, how, stream)
                : launch_run<kAnyFormat, kAnyFormat>(p, how, stream);

@@ -54,6 +54,21 @@ __device__ __forceinline__ float reciprocal(float x) {
 #endif
 }
 
+// The hue times the chroma, in sixths of a turn from -3 to 3. Each sixth of the way from red moves
+// one channel by the chroma, so no case is needed. It cancels badly for a float that is nearly
+// grey.
+__device__ __forceinline__ float way_from_red(Color c, float least, float chroma) {
+  return copysignf((chroma - least) + (c.y - c.x + c.z), c.y - c.z);
+}
+
+// As rgb_to_hsv, in a scale where a byte's levels are exact multiples of `level`.
+__device__ __forceinline__ Color bytes_to_hsv(Color c, float level) {
+  const float value = fmaxf(c.x, fmaxf(c.y, c.z)), least = fminf(c.x, fminf(c.y, c.z));
+  const float chroma = value - least, full = 255 * level;
+  const float hue = way_from_red(c, least, chroma) * (full / 6) * reciprocal(chroma + 1e-30f);
+  return {hue < -level / 2 ? hue + full : hue, chroma * full * reciprocal(value + 1e-30f), value};
+}
+
 // Through HSV and back, and clipped to 0..1. Hues here are in sixths of a turn, from -3 to 3.
 class HueTurn {
  public:
@@ -65,9 +80,7 @@ class HueTurn {
 
   __device__ __forceinline__ Color operator()(Color c) const {
     const float value = fmaxf(c.x, fmaxf(c.y, c.z)), least = fminf(c.x, fminf(c.y, c.z));
-    const float chroma = value - least;
-    // Each sixth of the way from red moves one channel by the chroma, so no case is needed.
-    const float way = copysignf((chroma - least) + (c.y - c.x + c.z), c.y - c.z);
+    const float chroma = value - least, way = way_from_red(c, least, chroma);
     const float gain = reciprocal(chroma + 1e-30f);
     const auto channel = [&](float offset) {
       const float from_opposite = fabsf(fabsf(fmaf(way, gain, offset)) - 3);

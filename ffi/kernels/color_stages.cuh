@@ -12,7 +12,8 @@ constexpr int kGroup = 4;
 constexpr int kPixels = 2 * kGroup;
 
 // uint8 moves so few bytes a pixel that choosing stages at run time would cost more than the
-// memory does. Its linear conversions get kernels with the layouts fixed and one matrix.
+// memory does. Its linear conversions, which are one matrix, and that of RGB to HSV get kernels
+// with the layouts fixed.
 constexpr int kAnyFormat = 0, kBytes420 = -1;  // Other layouts are uint8 channel counts.
 
 struct Pixels {
@@ -26,12 +27,20 @@ struct Pixels {
   }
 };
 
-template <int kLayout>
+template <int kIn, int kOut>
 __device__ __forceinline__ void convert(Pixels& pixels, const Conversion& how) {
-  if constexpr (kLayout != kAnyFormat) {
-    pixels.map([&](Color c) { return how.of_bytes(c); });
+  const auto swap = [](Color c) { return Color{c.z, c.y, c.x}; };
+  if constexpr (kIn != kAnyFormat) {
+    if (kIn >= 3 && kOut == 3 && how.to == Model::kHsv) {
+      if (how.from == Model::kBgr) pixels.map(swap);
+      pixels.map([](Color c) {
+        constexpr float kGain = kWeightGain<uint8_t>;
+        return bytes_to_hsv({c.x * kGain, c.y * kGain, c.z * kGain}, 1 / kSumGain<uint8_t>);
+      });
+    } else {
+      pixels.map([&](Color c) { return how.of_bytes(c); });
+    }
   } else {
-    const auto swap = [](Color c) { return Color{c.z, c.y, c.x}; };
     if (how.from != Model::kRgb) {
       if (how.from == Model::kYcbcr) pixels.map([&](Color c) { return how.to_rgb(c); });
       if (how.from == Model::kBgr) pixels.map(swap);
