@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 import jaxgpu as jg
 
-CALLS, ROUNDS = 200, 9
+CALLS, ROUNDS, SIZE = 200, 9, (224, 224)
 
 
 def microseconds(call: Callable[[], Any]) -> float:
@@ -23,23 +23,23 @@ def microseconds(call: Callable[[], Any]) -> float:
 
 
 def eager_calls() -> None:
-    # So small that the device's time hides behind the host's.
-    x, key = jnp.zeros((2, 4, 4, 3), "uint8"), jax.random.key(0)
-    flags, matrix, box = jnp.array([True, False]), jnp.eye(3), jnp.array([0.0, 0, 3, 3])
-    points, geometry = jnp.ones((2, 4, 2)), jg.Geometry.of(x).transform(matrix)
+    # Large enough to get the kernels, whose time still hides behind the host's.
+    x, key = jnp.zeros((2, 512, 640, 3), "uint8"), jax.random.key(0)
+    flags, matrix, box = jnp.array([True, False]), jnp.eye(3), jnp.array([0.0, 0, 300, 300])
+    points, geometry = jnp.ones((2, 224, 224, 2)), jg.Geometry.of(x).transform(matrix)
     add_one = jax.jit(lambda x: x + 1)
     calls = {
         "flip": lambda: jg.flip(x, horizontal=flags),
-        "convert_color": lambda: jg.convert_color(x, "rgb", "gray"),
+        "convert_color": lambda: jg.convert_color(x, "rgb", "ycbcr"),
         "warp": lambda: jg.warp(x, matrix),
         "sample": lambda: jg.sample(x, points),
-        "resize": lambda: jg.resize(x, (2, 2)),
-        "crop_resize": lambda: jg.crop_resize(x, box, (2, 2), mean=(0.5, 0.4, 0.3), std=0.2),
+        "resize": lambda: jg.resize(x, SIZE),
+        "crop_resize": lambda: jg.crop_resize(x, box, SIZE, mean=(0.5, 0.4, 0.3), std=0.2),
         "gaussian_blur": lambda: jg.gaussian_blur(x, 0.3),
         "adjust_color": lambda: jg.adjust_color(x, brightness=1.2),
         "apply": lambda: jg.apply(x, geometry, antialias=False),
-        "random.resized_crop": lambda: jg.random.resized_crop(key, geometry, (2, 2)),
-        "recipes.imagenet_train": lambda: jg.recipes.imagenet_train(key, x, (2, 2)),
+        "random.resized_crop": lambda: jg.random.resized_crop(key, geometry, SIZE),
+        "recipes.imagenet_train": lambda: jg.recipes.imagenet_train(key, x),
     }
     least = microseconds(lambda: add_one(x))
     print(f"A jitted x + 1 takes {least:.0f} us. Eagerly:")

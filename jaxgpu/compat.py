@@ -9,7 +9,7 @@ import jax.scipy.ndimage
 
 from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import ArrayLike, as_array, as_real, as_static_bool, check_choice
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.matrices import broadcasting
 from jaxgpu._ops.sample import sample
 
@@ -25,6 +25,7 @@ _SCIPY_BORDERS = {
 }
 
 
+@remembered
 def grid_sample(
     input: ArrayLike,
     grid: ArrayLike,
@@ -81,6 +82,7 @@ def _grid_sample(
     return jnp.moveaxis(values, -1, 1)
 
 
+@remembered
 def map_coordinates(
     input: ArrayLike,
     coordinates: Sequence[ArrayLike] | jax.Array,
@@ -110,17 +112,17 @@ def map_coordinates(
         )
     if not 1 <= array.ndim <= 3 or array.dtype.kind in "bc":
         return jax.scipy.ndimage.map_coordinates(array, indices, order, mode, cval)  # type: ignore[arg-type]
-    return _map_coordinates(array, indices, as_array("cval", cval), order, _SCIPY_BORDERS[mode])
+    return _map_coordinates(array, as_array("cval", cval), order, _SCIPY_BORDERS[mode], *indices)
 
 
-@op_body(static_argnums=(3, 4))
+@op_body(static_argnums=(2, 3))
 @broadcasting
 def _map_coordinates(
-    array: jax.Array, indices: list[jax.Array], cval: jax.Array, order: int, border: str
+    array: jax.Array, cval: jax.Array, order: int, border: str, *indices: jax.Array
 ) -> jax.Array:
     image, fill = array[..., None], cval.astype(array.dtype)
     if array.ndim == 1:
-        image, indices = image[None], [jnp.zeros_like(indices[0]), *indices]
+        image, indices = image[None], (jnp.zeros_like(indices[0]), *indices)
     index = jnp.stack(jnp.broadcast_arrays(*indices[::-1]), axis=-1)
     # JAX rounds halves away from zero, in indices and in results.
     if order == 0:

@@ -1,4 +1,5 @@
 """Well-known augmentations as one call each. To change one, copy its few lines.
+`split` and `uniform` stand for those of `jax.random`, and give the same draws.
 
 They take an array or a `Padded`, and all but `cameras` and `padded_shift` a `Packed`. Results are
 bfloat16, normalised by ImageNet's mean and std, unless a recipe says otherwise.
@@ -14,6 +15,7 @@ from jaxgpu import random
 from jaxgpu._augment.apply import Color, apply
 from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry
+from jaxgpu._augment.keys import split, uniform
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.packed import Packed
 from jaxgpu._ops.blur import gaussian_blur
@@ -40,7 +42,7 @@ _BLUR_RADIUS = 6
 
 
 def _crop_and_flip(key: jax.Array, images: Any, size: tuple[int, int]) -> Geometry:
-    of_crop, of_flip = jax.random.split(key)
+    of_crop, of_flip = split(key)
     return random.flip(of_flip, random.resized_crop(of_crop, Geometry.of(images), size))
 
 
@@ -62,7 +64,7 @@ def imagenet_eval(
 
 
 def _jitter_and_gray(key: jax.Array, shape: tuple[int, ...], **strengths: Any) -> Color:
-    of_jitter, of_gray = jax.random.split(key)
+    of_jitter, of_gray = split(key)
     return random.grayscale(
         of_gray, random.color_jitter(of_jitter, shape, p=0.8, **strengths), p=0.2
     )
@@ -73,7 +75,7 @@ def simclr(
     key: jax.Array, images: Any, size: tuple[int, int] = _SIZE, *, dtype: DTypeLike = jnp.bfloat16
 ) -> jax.Array:
     """One view: the ImageNet crop, strong jitter at 0.8, grey at 0.2 and blur at 0.5."""
-    keys = jax.random.split(key, 3)
+    keys = split(key, 3)
     geometry = _crop_and_flip(keys[0], images, size)
     strengths = {"brightness": 0.8, "contrast": 0.8, "saturation": 0.8, "hue": 0.2}
     color = _jitter_and_gray(keys[1], geometry.shape, **strengths)
@@ -89,7 +91,7 @@ def byol(
     """Two views with milder jitter. One is always blurred, and one at 0.1 and solarized at 0.2."""
 
     def view(key: jax.Array, blurred: float, solarized: float) -> jax.Array:
-        keys = jax.random.split(key, 4)
+        keys = split(key, 4)
         geometry = _crop_and_flip(keys[0], images, size)
         shape, strengths = geometry.shape, {"brightness": 0.4, "contrast": 0.4, "saturation": 0.2}
         color = _jitter_and_gray(keys[1], shape, hue=0.1, **strengths)
@@ -98,7 +100,7 @@ def byol(
         x = solarize(x, random.solarize(keys[3], shape, 128, p=solarized))
         return adjust_color(x, dtype=dtype, **_NORMALISED)
 
-    first, second = jax.random.split(key)
+    first, second = split(key)
     return view(first, 1, 0), view(second, 0.1, 0.2)
 
 
@@ -118,9 +120,9 @@ def detection(
     Returns:
         The images, the boxes, flags for those that are at least a tenth in view, and the masks.
     """
-    of_window, of_flip = jax.random.split(key)
+    of_window, of_flip = split(key)
     geometry = Geometry.of(images).resize(size, fit="pad")
-    draws = jax.random.uniform(of_window, (*geometry.shape, 3), "float32")
+    draws = uniform(of_window, (*geometry.shape, 3))
     window = geometry.extents / (0.5 + 1.5 * draws[..., :1])
     corner = (geometry.extents - window) * draws[..., 1:]
     box = jnp.concatenate([corner, corner + window], axis=-1)
@@ -140,7 +142,7 @@ def cameras(
 
     The cameras share one draw. Results are from -1 to 1.
     """
-    keys = jax.random.split(key, 3)
+    keys = split(key, 3)
     if isinstance(frames, Packed):
         raise TypeError("frames cannot be a Packed, which has no axis for cameras. Use a Padded.")
     shape = (*Geometry.of(frames).shape[:-1], 1)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 # Tests run in parallel, and beside PyTorch and CuPy.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Most arrays here are so small that they would otherwise never meet a kernel.
+os.environ["JAXGPU_ALWAYS_KERNELS"] = "1"
 # Most of the suite's time goes into compiling small programs.
 if os.path.exists("/dev/nvidiactl"):
     os.environ.setdefault("XLA_FLAGS", "--xla_gpu_autotune_level=0")

@@ -1,4 +1,4 @@
-"""An eager call uploads its small host arguments once, and behaves as if it did every time."""
+"""An eager call checks and uploads its arguments once, and behaves as if it did every time."""
 
 import jax
 import jax.numpy as jnp
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from jaxgpu._core import sources
 
 AWAY = np.float32([[1, 0, 9], [0, 1, 9]])
 CALLS = {
@@ -61,3 +62,52 @@ def test_the_result_is_placed_as_the_image_is():
     assert not filled(jnp.ones((2, 2, 1)), 5).committed
     for device in jax.devices("cpu")[:2]:
         assert filled(jax.device_put(np.ones((2, 2, 1), "float32"), device), 5).device == device
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_repeated_call_skips_the_checks_and_reads_its_own_image(name, monkeypatch):
+    x, other = jnp.ones((2, 4, 4, 3)), jnp.arange(96.0).reshape(2, 4, 4, 3) / 96
+    expected = CALLS[name](np.asarray(other))
+    # The uploads of a first call may make room by forgetting its own earlier ones.
+    CALLS[name](x), CALLS[name](x)
+    monkeypatch.setattr(sources, "as_images", None)
+    np.testing.assert_array_equal(CALLS[name](other), expected)
+
+
+def test_arguments_that_are_equal_but_not_alike_are_told_apart():
+    x = jnp.ones((2, 2, 1))
+    for fill in (0.0, -0.0, 0.0, np.float32(-0.0)):
+        got = jg.warp(x, AWAY, method="nearest", fill=fill)
+        assert np.signbit(got[0, 0, 0]) == np.signbit(fill)
+    jg.warp(x, AWAY, inverse=True)
+    with pytest.raises(TypeError, match="inverse must be True or False"):
+        jg.warp(x, AWAY, inverse=1)
+    jg.flip(x, horizontal=jnp.array(True))
+    with pytest.raises(TypeError, match="horizontal must be a bool"):
+        jg.flip(x, horizontal=jnp.array(1.0))
+    assert jg.resize(x, (1, 1)).shape == (1, 1, 1)
+    assert jg.resize(jnp.ones((2, 2, 3), "uint8"), (1, 1)).tolist() == [[[1, 1, 1]]]
+
+
+def test_arrays_that_were_once_the_same_keep_their_places():
+    x, yes, no = jnp.arange(4).reshape(2, 2, 1), jnp.array(True), jnp.array(False)
+    assert jg.flip(x, horizontal=yes, vertical=yes).ravel().tolist() == [3, 2, 1, 0]
+    assert jg.flip(x, horizontal=yes, vertical=no).ravel().tolist() == [1, 0, 3, 2]
+    assert jg.flip(x, vertical=yes, horizontal=no).ravel().tolist() == [2, 3, 0, 1]
+    assert jg.flip(x, horizontal=no, vertical=yes).ravel().tolist() == [2, 3, 0, 1]
+
+
+def test_arrays_that_are_cast_or_looked_at_are_not_remembered():
+    x = jnp.zeros((1, 9, 1)).at[0, 4].set(1)
+    for sigma in (0.3, 0.3, 1.2):
+        got = jg.gaussian_blur(x, jnp.float32(sigma))
+        assert np.count_nonzero(got) == (3 if sigma < 1 else 9)
+    for flag in (0, 0, 1):
+        assert jg.flip(x[:, :5], horizontal=jnp.int32(flag))[0, 0, 0] == flag
+
+
+def test_a_call_is_checked_again_once_x64_is_on():
+    x = jnp.ones((2, 2, 1))
+    assert jg.resize(x, (1, 1), dtype="float64").dtype == "float32"
+    with jax.enable_x64():
+        assert jg.resize(x, (1, 1), dtype="float64").dtype == "float64"

@@ -26,7 +26,7 @@ from op_table import OPS, every_op, ops_with_parameters, over
 
 
 def test_table_covers_every_primitive():
-    assert {op.target for op in OPS} == {kernel.target for kernel in primitives}
+    assert {op.target for op in OPS} == {kernel.target for kernel in primitives if kernel.exported}
 
 
 @every_op

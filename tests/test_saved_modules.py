@@ -26,7 +26,7 @@ from jaxgpu._core.primitive import primitives
 from op_table import OPS
 
 FOLDER = Path(__file__).with_name("saved_modules")
-TARGETS = sorted(target for kernel in primitives for target in kernel.targets)
+TARGETS = sorted(target for kernel in primitives if kernel.exported for target in kernel.targets)
 every_saved_module = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.stem
 )
@@ -44,9 +44,9 @@ def test_every_target_has_a_saved_module():
 
 
 @pytest.mark.built
-def test_every_handler_is_a_target_but_the_copy_of_imported_views():
-    """That one runs outside any trace, so no module can hold it."""
-    assert sorted(native.module.handlers.keys() - {"jaxgpu_copy_view"}) == TARGETS
+def test_every_handler_is_a_target_but_those_that_no_module_can_hold():
+    """Imported views are copied outside any trace, and draws are exported as plain JAX."""
+    assert sorted(native.module.handlers.keys() - {"jaxgpu_copy_view", "jaxgpu_uniform"}) == TARGETS
 
 
 @every_saved_module

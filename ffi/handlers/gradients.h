@@ -16,7 +16,8 @@ class Gradients {
         results_(results),
         samples_(cotangent.samples),
         wanted_(wanted),
-        exact_sums_(exact_sums) {
+        exact_sums_(exact_sums),
+        source_type_(source.format.type) {
     const auto is_float = [](PixelType type) {
       return type >= PixelType::kFloat16 && type <= PixelType::kFloat32;
     };
@@ -26,11 +27,15 @@ class Gradients {
   }
 
   ImageGradient image(Buffer pixels) {
-    const std::optional<Buffer> buffer = wanted_ & 1 ? result(0, ffi::F32) : std::nullopt;
+    const bool in_rounds =
+        !exact_sums_ && results_.size() > static_cast<size_t>(std::popcount(wanted_));
+    const ffi::DataType dtype = in_rounds ? pixels.element_type() : ffi::F32;
+    const std::optional<Buffer> buffer = wanted_ & 1 ? result(0, dtype) : std::nullopt;
     if (!buffer) return {};
     call_.require(call_.sample_shape(*buffer) == call_.sample_shape(pixels), kShapeFault);
     const int64_t elements = buffer->element_count();
     ImageGradient gradient = {data<float>(*buffer), call_.batch_map(*buffer, 1), elements};
+    if (in_rounds) return with_scratch(gradient);
     const auto scratch = exact_sums_ ? result(std::popcount(wanted_), ffi::U32) : std::nullopt;
     if (scratch) {
       call_.require(scratch->element_count() == 2 * buffer->element_count(), kShapeFault);
@@ -53,6 +58,21 @@ class Gradients {
  private:
   static constexpr const char* kShapeFault = "a gradient has the wrong shape";
 
+  // `narrow` describes a result of the image's own dtype.
+  ImageGradient with_scratch(const ImageGradient& narrow) {
+    const auto scratch = result(std::popcount(wanted_), ffi::F32);
+    if (!scratch) return {};
+    const int64_t each = narrow.map.stride, room = scratch->element_count();
+    call_.require(source_type_ != PixelType::kFloat32 && each > 0 && room >= each &&
+                      each * samples_ == narrow.elements,
+                  kShapeFault);
+    return {.data = data<float>(*scratch),
+            .map = narrow.map,
+            .elements = room,
+            .narrow = narrow.data,
+            .narrow_type = source_type_};
+  }
+
   template <class T>
   static T* data(Buffer buffer) {
     return static_cast<T*>(buffer.untyped_data());
@@ -70,6 +90,7 @@ class Gradients {
   int64_t samples_;
   uint32_t wanted_;
   bool exact_sums_;
+  PixelType source_type_;
 };
 
 // The start of every gradient handler's signature. The op's operands and attributes follow.

@@ -12,14 +12,62 @@ namespace {
 
 constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
 
-// Not inlined, to keep its registers from the other pixels.
-template <class Sampler>
-__device__ __noinline__ void sample_at_border(const SamplingParams& p, uint32_t sample,
-                                              Point<2> point, uint8_t* result) {
+// As Locator::column, in a plain batch.
+template <int kRows, bool kFromMatrix>
+__device__ __forceinline__ Values<Point<2>, kRows> locate(const SamplingParams& p, uint32_t sample,
+                                                          int top, int x) {
+  if constexpr (kFromMatrix) {
+    return Mapping<2>(p, p.matrix.in_plain_batch(sample)).column<kRows>({x + 0.5f, top + 0.5f});
+  } else {
+    const auto* coords = reinterpret_cast<const float2*>(p.coords.in_plain_batch(sample));
+    const int width = p.target.size.width;
+    Values<Point<2>, kRows> points;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const float2 point = __ldg(coords + (top * width + x + i * width));
+      points[i] = {point.x, point.y};
+    }
+    return points;
+  }
+}
+
+// Makes the `missed` rows of a column. Not inlined, to keep its registers from the other pixels.
+template <class Sampler, bool kFromMatrix>
+__device__ __noinline__ void sample_at_border(const SamplingParams& p, uint32_t sample, int top,
+                                              int x, uint32_t missed) {
   const Field<2> field(p.source, p.source[sample]);
-  const typename Sampler::Value value[1] = {
-      Sampler::anywhere(p, field, point, {}, *fill_of<Sampler>(p, sample))};
-  Sampler::write(p, result, 0, value);
+#pragma unroll 1
+  for (; missed; missed &= missed - 1) {
+    const int y = top + __ffs(missed) - 1;
+    const typename Sampler::Value value[1] = {Sampler::anywhere(
+        p, field, locate<1, kFromMatrix>(p, sample, y, x)[0], {}, *fill_of<Sampler>(p, sample))};
+    Sampler::write(p, p.target.at(sample, y, x), 0, value);
+  }
+}
+
+// As Sampler::anywhere under the constant border, in a quarter of the instructions.
+template <class Sampler>
+__device__ __forceinline__ auto blend_with_fill(const uint8_t* pixels, Size size, Point<2> point,
+                                                const typename Sampler::Value& fill) {
+  using T = typename Sampler::Element;
+  constexpr int kChannels = Sampler::kBytes / sizeof(T);
+  const Cell cell(size, point);
+  const uint32_t left = cell.first[0], top = cell.first[1], width = size.width,
+                 height = size.height;
+  typename Sampler::Value sum = {};
+  bool touches = false;
+#pragma unroll
+  for (int tap = 0; tap < 4; ++tap) {
+    const uint32_t x = left + tap % 2, y = top + tap / 2;
+    const bool inside = x < width && y < height;
+    const auto pixel = load<T, kChannels>(pixels + (inside ? y * width + x : 0) * Sampler::kBytes);
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      add_tap<float>(sum[c], cell.weight(tap), inside ? pixel[c] : fill[c]);
+    }
+    touches |= inside;
+  }
+  return Sampler::as_result(touches ? sum : fill);
 }
 
 template <class Sampler, int kRows, bool kFromMatrix>
@@ -41,20 +89,7 @@ __global__ __maxnreg__(48) void sample_cells(const __grid_constant__ SamplingPar
   // The last rows are made again rather than guarded.
   top = min(top, target.height - kRows);
 
-  Values<Point<2>, kRows> points;
-  const int pixel = top * target.width + x;
-  if constexpr (kFromMatrix) {
-    points =
-        Mapping<2>(p, p.matrix.in_plain_batch(tile.plane)).column<kRows>({x + 0.5f, top + 0.5f});
-  } else {
-    const auto* coords = reinterpret_cast<const float2*>(p.coords.in_plain_batch(tile.plane));
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      const float2 point = __ldg(coords + (pixel + i * target.width));
-      points[i] = {point.x, point.y};
-    }
-  }
-
+  const auto points = locate<kRows, kFromMatrix>(p, tile.plane, top, x);
   const uint8_t* const pixels = p.source.pixels.in_plain_batch(tile.plane);
   const uint32_t origin = misalignment(pixels);
   Value values[kRows];
@@ -71,25 +106,32 @@ __global__ __maxnreg__(48) void sample_cells(const __grid_constant__ SamplingPar
   }
 
   // Most points that miss are far outside, and plainly `fill`.
+  const auto* const fill = reinterpret_cast<const Value*>(p.fill.in_plain_batch(tile.plane));
   if (missed && p.border == Border::kConstant) {
-    const auto fill =
-        Sampler::as_result(*reinterpret_cast<const Value*>(p.fill.in_plain_batch(tile.plane)));
+    const Value beyond = Sampler::as_result(*fill);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       const auto [across, down] = points[i].value;
       if (across < -1 || across > source.width + 1 || down < -1 || down > source.height + 1) {
-        values[i] = fill, missed &= ~(1u << i);
+        values[i] = beyond, missed &= ~(1u << i);
       }
     }
   }
 
   const int bytes = p.target.format.bytes(), pitch = target.width * bytes;
-  uint8_t* const result =
-      p.target.data + int64_t{tile.plane} * (target.height * pitch) + pixel * bytes;
+  uint8_t* const result = p.target.data + int64_t{tile.plane} * (target.height * pitch) +
+                          (top * target.width + x) * bytes;
   Sampler::write(p, result, pitch, values);
-#pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    if (missed >> i & 1) sample_at_border<Sampler>(p, tile.plane, points[i], result + i * pitch);
+  if (missed && p.border != Border::kConstant) {
+    return sample_at_border<Sampler, kFromMatrix>(p, tile.plane, top, x, missed);
+  }
+#pragma unroll 1
+  for (; missed; missed &= missed - 1) {
+    // Finding the point again costs less than the registers to keep it.
+    const int i = __ffs(missed) - 1;
+    const Point<2> point = locate<1, kFromMatrix>(p, tile.plane, top + i, x)[0];
+    const Value value[1] = {blend_with_fill<Sampler>(pixels, source, point, *fill)};
+    Sampler::write(p, result + i * pitch, 0, value);
   }
 }
 
@@ -116,10 +158,7 @@ cudaError_t launch_remap(const SamplingParams& p, cudaStream_t stream) {
 }  // namespace
 
 bool suits_bilinear(const SamplingParams& p) {
-  // Within a sample, offsets have 32 bits.
-  const auto fits = [](Size size) {
-    return fills_tiles(size) && int64_t{size.height} * size.width * 12 <= INT32_MAX;
-  };
+  const auto fits = [](Size size) { return fills_tiles(size) && has_short_offsets(size); };
   const bool plain = !p.source.sizes.data && p.source.pixels.is_plain() && p.coords.is_plain() &&
                      p.matrix.is_plain() && p.fill.is_plain();
   const int channels = p.source.format.channels;

@@ -19,17 +19,65 @@ constexpr int kTileWidth = 32, kThreads = kTileWidth * kLayers;
 // Where more points than this share their taps, the rest add their terms to global memory.
 constexpr int kMaxTurns = 8;
 
+// The pixels of a window: enough for a tile that is turned and shrunk a little. More would take
+// room from the L1 cache.
+constexpr int kCapacity = kStripRows * kTileWidth * 9 / 4;
+
 struct Plan {
   Tiling tiling;
   int64_t columns;  // Of one sample's strips.
-  int capacity;     // Of the window, in pixels.
   ReadAhead ahead;
 };
 
-// The first and last of a tile's first taps, by axis. The sums follow it in shared memory.
-struct alignas(16) Bounds {
-  int low[2], high[2];
+// What one thread works out for its block. It begins shared memory, and the sums follow it.
+struct alignas(16) Job {
+  int low[2], high[2];  // The first and last of the tile's first taps, by axis.
+  Image image;
+  float* gradient;  // The image's.
+  Mapping<2> mapping;
+  Tile tile;
+  Size valid;  // As much of the tile as is not padding.
+  // At the tile's first pixel.
+  const uint8_t* cotangent;
+  const Elements<float, 2>* coords;
+  Elements<float, 2>* by_coords;
+  float* by_matrix;
 };
+
+// Of a pointer that was read from shared memory, the compiler no longer knows where it leads.
+template <class T>
+__device__ __forceinline__ T* in_global(T* pointer) {
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
+}
+
+__device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& g,
+                                        const Plan& plan) {
+  const SamplingParams& p = g.op;
+  Tile tile = plan.tiling[blockIdx.x];
+  tile.plane += g.image.first_sample;
+  const Image image = p.source[tile.plane];
+  const Size size = p.target.size;
+  const int place = tile.y * size.width + tile.x;
+  const int64_t pixel = int64_t{tile.plane} * (size.height * size.width) + place;
+  const int64_t column = tile.plane * plan.columns + (tile.y / kStripRows * size.width + tile.x);
+  job.low[0] = job.low[1] = INT32_MAX, job.high[0] = job.high[1] = -1;
+  job.image = image, job.tile = tile, job.valid = {tile.height, tile.width};
+  if (p.keep_size) {
+    job.valid = {min(image.height - tile.y, tile.height), min(image.width - tile.x, tile.width)};
+  }
+  if (g.image.data) job.gradient = g.image.data + gradient_origin(g.image, p.source, tile.plane);
+  job.cotangent = p.target.data + pixel * p.target.format.bytes();
+  if (p.coords.data) {
+    job.coords = reinterpret_cast<const Elements<float, 2>*>(p.coords[tile.plane]) + place;
+    if (g.coords) job.by_coords = reinterpret_cast<Elements<float, 2>*>(g.coords) + pixel;
+  } else {
+    job.mapping = Mapping<2>(p, p.matrix[tile.plane]);
+    if (g.matrix) job.by_matrix = g.matrix + column * p.matrix_rows * 3;
+  }
+}
 
 template <int kChannels>
 using Color = Values<float, kChannels>;
@@ -45,43 +93,42 @@ __device__ __forceinline__ void add_to_gradient(float* pixel, float weight,
 template <int kChannels>
 using Sum = Elements<float, kChannels == 3 ? 4 : kChannels>;
 
-// As much of the window under `bounds` as has room. An odd width spreads a column over the banks.
-__device__ __forceinline__ Window window_of(const Bounds& bounds, int capacity) {
-  if (bounds.high[0] < 0) return {};
-  Window window = {bounds.low[1], bounds.low[0], bounds.high[1] - bounds.low[1] + 2,
-                   (bounds.high[0] - bounds.low[0] + 2) | 1};
+// As much of the window under the tile's taps as has room. An odd width spreads a column over the
+// banks.
+__device__ __forceinline__ Window window_of(const Job& job) {
+  if (job.high[0] < 0) return {};
+  Window window = {job.low[1], job.low[0], job.high[1] - job.low[1] + 2,
+                   (job.high[0] - job.low[0] + 2) | 1};
   // In a window several times too large, few terms would meet.
-  if (int64_t{window.height} * window.width > 3 * capacity) return {};
-  if (window.height * window.width > capacity) window.height = capacity / window.width;
+  if (int64_t{window.height} * window.width > 3 * kCapacity) return {};
+  if (window.height * window.width > kCapacity) window.height = kCapacity / window.width;
   return window;
 }
 
 // Adds the window's sums to the gradient, from `corner` on. Those beyond the image are zeros.
 template <int kChannels>
-__device__ __forceinline__ void add_sums(float* corner, int64_t pitch, const Sum<kChannels>* sums,
+__device__ __forceinline__ void add_sums(float* corner, int pitch, const Sum<kChannels>* sums,
                                          const Window& window) {
-  const uint32_t elements = window.width * kChannels;
-#pragma unroll 1
-  for (uint32_t at = threadIdx.x % kWarpSize; at < elements; at += kWarpSize) {
-    const int first = threadIdx.x / kWarpSize, warps = kThreads / kWarpSize;
-    const float* from = &sums[first * window.width + at / kChannels].values[at % kChannels];
-    float* to = corner + first * pitch + at;
+  // A thread keeps its channel. A pixel's row is its number times `per_pixel`, in fixed point.
+  constexpr int kPixels = kThreads / kChannels, kShift = 22;
+  const uint32_t per_pixel = static_cast<int>(__fdividef(1 << kShift, window.width)) + 2;
+  const int first = threadIdx.x / kChannels, gap = pitch - window.width * kChannels;
+  const int end = first < kPixels ? window.height * window.width : 0;
+  uint32_t element = threadIdx.x;
 #pragma unroll 2
-    for (int row = first; row < window.height; row += warps) {
-      if (*from != 0) atomicAdd(to, *from);
-      from += warps * window.width * (sizeof(*sums) / sizeof(float)), to += warps * pitch;
-    }
+  for (int pixel = first; pixel < end; pixel += kPixels, element += kPixels * kChannels) {
+    const float sum = sums[pixel].values[threadIdx.x % kChannels];
+    if (sum != 0) atomicAdd(corner + (element + (pixel * per_pixel >> kShift) * gap), sum);
   }
 }
 
-// The whole block calls it, to add the terms of the points that are inside to `gradient`.
+// The whole block calls it, to add the terms of the points that are inside to the gradient.
 template <int kChannels>
 __device__ __forceinline__ void spread_inner_points(
-    const Values<Cell, kRows>& cells, const Values<Color<kChannels>, kRows>& cotangents,
-    float* gradient, int64_t pitch, int capacity) {
-  Bounds& bounds = *shared<Bounds>(0);
-  Sum<kChannels>* const sums = shared<Sum<kChannels>>(sizeof(Bounds));
-  uint32_t* const arrivals = reinterpret_cast<uint32_t*>(sums + capacity);
+    Job& job, const Values<Cell, kRows>& cells, const Values<Color<kChannels>, kRows>& cotangents,
+    int pitch) {
+  Sum<kChannels>* const sums = shared<Sum<kChannels>>(sizeof(Job));
+  uint32_t* const arrivals = reinterpret_cast<uint32_t*>(sums + kCapacity);
 #pragma unroll
   for (int a = 0; a < 2; ++a) {
     int low = INT32_MAX, high = -1;
@@ -89,36 +136,40 @@ __device__ __forceinline__ void spread_inner_points(
     for (const Cell& cell : cells.value) {
       if (cell.inside) low = min(low, cell.first[a]), high = max(high, cell.first[a]);
     }
-    atomicMin(&bounds.low[a], low);
-    atomicMax(&bounds.high[a], high);
+    atomicMin(&job.low[a], low);
+    atomicMax(&job.high[a], high);
   }
   __syncthreads();
-  const Window window = window_of(bounds, capacity);
-#pragma unroll 1
-  for (int i = threadIdx.x; i < window.height * window.width; i += kThreads)
-    sums[i] = {}, arrivals[i] = 0;
-  __syncthreads();
+  const Window window = window_of(job);
 
   // Points that share their taps take turns, in the order in which they come.
   Values<int, kRows> places, turns;
   int last_turn = 0;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    turns[i] = kMaxTurns;
-    if (!cells[i].inside) continue;
     const auto [x, y] = cells[i].first.value;
-    if (y - window.y < window.height - 1) {
-      places[i] = (y - window.y) * window.width + x - window.x;
+    places[i] = (y - window.y) * window.width + x - window.x;
+    turns[i] = cells[i].inside ? kMaxTurns : -1;
+    if (cells[i].inside && y - window.y < window.height - 1) {
       turns[i] = atomicAdd(arrivals + places[i], 1u);
     }
-    if (turns[i] < kMaxTurns) {
-      last_turn = max(last_turn, turns[i]);
-      continue;
-    }
+    last_turn = max(last_turn, turns[i]);
+  }
+  if (last_turn >= kMaxTurns) {
+    last_turn = 0;
 #pragma unroll
-    for (int tap = 0; tap < 4; ++tap) {
-      add_to_gradient(gradient + (y + tap / 2) * pitch + (x + tap % 2) * kChannels,
-                      cells[i].weight(tap), cotangents[i]);
+    for (int i = 0; i < kRows; ++i) {
+      if (turns[i] < kMaxTurns) {
+        last_turn = max(last_turn, turns[i]);
+        continue;
+      }
+      float* const first =
+          in_global(job.gradient) + (cells[i].first[1] * pitch + cells[i].first[0] * kChannels);
+#pragma unroll
+      for (int tap = 0; tap < 4; ++tap) {
+        add_to_gradient(first + (tap / 2 * pitch + tap % 2 * kChannels), cells[i].weight(tap),
+                        cotangents[i]);
+      }
     }
   }
   int turn = 0;
@@ -141,7 +192,10 @@ __device__ __forceinline__ void spread_inner_points(
       }
     }
   } while (__syncthreads_or(++turn <= last_turn));
-  add_sums<kChannels>(gradient + window.y * pitch + window.x * kChannels, pitch, sums, window);
+  add_sums<kChannels>(in_global(job.gradient) + (window.y * pitch + window.x * kChannels), pitch,
+                      sums, window);
+  // Lanes leave that loop at different times, and would otherwise do all that follows apart.
+  __syncwarp();
 }
 
 // The cotangent of a tap's weight.
@@ -159,13 +213,12 @@ template <class T, int kChannels>
 __device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cell& cell,
                                                    const Color<kChannels>& cotangent) {
   constexpr int kBytes = kChannels * sizeof(T);
-  const uint8_t* row =
-      image.data + (cell.inside ? cell.first[1] * image.pitch + cell.first[0] * kBytes : 0);
+  const uint32_t origin = misalignment(image.data), pitch = image.pitch;
+  uint32_t row = origin + (cell.inside ? cell.first[1] * pitch + cell.first[0] * kBytes : 0);
   float taps[4];
 #pragma unroll
-  for (int tap = 0; tap < 4; tap += 2, row += image.pitch) {
-    const auto words =
-        load_bytes<2 * kBytes, sizeof(T)>(row - misalignment(row), misalignment(row));
+  for (int tap = 0; tap < 4; tap += 2, row += pitch) {
+    const auto words = load_bytes<2 * kBytes, sizeof(T)>(image.data - origin, row);
     Values<Color<kChannels>, 2> pixels;
 #pragma unroll
     for (int i = 0; i < 2 * kChannels; ++i) {
@@ -195,111 +248,165 @@ __device__ __forceinline__ void write_by_matrix(float* to, const Mapping<2>::Mat
   }
 }
 
+// Adds the terms of a point that meets the border to the gradient, and returns the point's own.
 template <class T, int kChannels>
-__global__ __launch_bounds__(kThreads,
-                             7) void spread_cells(const __grid_constant__ SamplingGradientParams g,
-                                                  const __grid_constant__ Plan plan) {
+__device__ __forceinline__ Point<2> spread_outer_point(const SamplingGradientParams& g,
+                                                       const Job& job, Point<2> point,
+                                                       uint32_t pixel) {
   const SamplingParams& p = g.op;
-  const bool for_geometry = g.coords || g.matrix;
-  if (threadIdx.x == 0) {
-    *shared<Bounds>(0) = {{INT32_MAX, INT32_MAX}, {-1, -1}};
-    if (for_geometry) plan.ahead.fetch_share();
+  const Field<2> field(p.source, job.image);
+  const auto cotangent =
+      read_cotangent<kChannels>(p.target.format.type, job.cotangent, pixel * kChannels);
+  const auto fill = load<float, kChannels>(p.fill[job.tile.plane]);
+  Point<2> by_point = {};
+  Values<int, 4> offsets = filled<4>(kOutside);
+  Values<float, 4> weights = {};
+  int number = 0;
+  visit_taps<Taps<2>>(p, field, point, {}, [&](const FieldTap<2>& tap) {
+    const float by_weight =
+        weigh<T>(cotangent, tap.outside ? fill : load<T, kChannels>(field.data + tap.offset));
+#pragma unroll
+    for (int a = 0; a < 2; ++a) by_point[a] = fmaf(by_weight, tap.by_point[a], by_point[a]);
+    offsets[number] = tap.outside ? kOutside : static_cast<int>(tap.offset / sizeof(T));
+    weights[number++] = tap.weight;
+  });
+  // Only now, as no load may pass an atomic addition.
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (!std::is_integral_v<T> && g.image.data && offsets[i] != kOutside) {
+      add_to_gradient(in_global(job.gradient) + offsets[i], weights[i], cotangent);
+    }
   }
-  __syncthreads();
-  const Tile tile = plan.tiling[blockIdx.x];
-  const Size size = p.target.size;
-  const Image image = p.source[tile.plane];
-  const Locator<2> locator(p, tile.plane);
-  float* const gradient = std::is_integral_v<T> || !g.image.data
-                              ? nullptr
-                              : g.image.data + gradient_origin(g.image, p.source, tile.plane);
+  return by_point;
+}
 
-  const int x = tile.x + threadIdx.x / kWarpSize * kWarpColumns + threadIdx.x % kWarpColumns;
-  const int top = tile.y + threadIdx.x % kWarpSize / kWarpColumns;
-  const int end = x < size.width ? min(size.height, top + kStripRows) : 0;
-  const int valid_end = p.keep_size ? (x < image.width ? min(image.height, end) : 0) : end;
-  const int64_t first_pixel = (int64_t{tile.plane} * size.height + top) * size.width + x;
-  const auto pixel_of = [&](int i) { return first_pixel + int64_t{i * kLayers} * size.width; };
-  const auto point_of = [&](int i) {
-    return locator.column<1>(top + i * kLayers, x, size.width)[0];
+// Shared memory beyond the Job, if the image has a gradient.
+template <int kChannels>
+constexpr int kWindowBytes = kCapacity * (sizeof(Sum<kChannels>) + sizeof(uint32_t));
+
+template <class T, int kChannels>
+__global__ __launch_bounds__(kThreads, kChannels == 1 ? 9 : 7) void spread_cells(
+    const __grid_constant__ SamplingGradientParams g, const __grid_constant__ Plan plan) {
+  const SamplingParams& p = g.op;
+  const bool for_geometry = g.coords || g.matrix,
+             for_image = !std::is_integral_v<T> && g.image.data;
+  Job& job = *shared<Job>(0);
+  if (threadIdx.x == 0) {
+    prepare(job, g, plan);
+  } else if (for_image && threadIdx.x >= kWarpSize) {
+    constexpr int kStep = (kThreads - kWarpSize) * kVectorBytes;
+    static_assert(kWindowBytes<kChannels> % kStep == 0);
+#pragma unroll
+    for (int at = 0; at < kWindowBytes<kChannels>; at += kStep) {
+      shared<uint4>(sizeof(Job) + at)[threadIdx.x - kWarpSize] = {};
+    }
+  }
+  if (threadIdx.x == kWarpSize && for_geometry) plan.ahead.fetch_share();
+  __syncthreads();
+
+  // A thread's pixels are numbered from the tile's first.
+  const int x = threadIdx.x / kWarpSize * kWarpColumns + threadIdx.x % kWarpColumns;
+  const int top = threadIdx.x % kWarpSize / kWarpColumns;
+  const auto pixel_of = [&](int i) -> uint32_t {
+    return (top + i * kLayers) * p.target.size.width + x;
   };
-  const auto cotangent_of = [&](int i) {
-    return read_cotangent<kChannels>(p.target, pixel_of(i) * kChannels);
-  };
+  const int valid_rows = x < job.valid.width ? job.valid.height - top : 0;
+  const Point<2> centre = {job.tile.x + x + 0.5f, job.tile.y + top + 0.5f};
+
+  Values<Point<2>, kRows> points = {};
+  if (p.coords.data) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (i * kLayers < valid_rows) points[i] = in_global(job.coords)[pixel_of(i)].values;
+    }
+  } else {
+    points = job.mapping.column<kRows, kLayers>(centre);
+  }
+  Values<Color<kChannels>, kRows> cotangents = {};
+  with_float_type(p.target.format.type, [&]<class Cotangent>(Cotangent) {
+    const auto* const first =
+        reinterpret_cast<const Elements<Cotangent, kChannels>*>(in_global(job.cotangent));
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (i * kLayers < valid_rows) cotangents[i] = load<Cotangent, kChannels>(first + pixel_of(i));
+    }
+  });
+  Values<Cell, kRows> cells;
+  bool all_inside = true;
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    cells[i] = Cell(job.image.size(), points[i]);
+    all_inside &= cells[i].inside &= i * kLayers < valid_rows;
+  }
+
+  uint32_t outer = 0;
+  if (!all_inside) {
+    const Field<2> field(p.source, job.image);
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      const bool near = field.may_reach(points[i], Taps<2>::kReach, p.border);
+      outer |= (near && !cells[i].inside && i * kLayers < valid_rows) << i;
+    }
+  }
+
+  // In this order, each step leaves its registers to the next.
+  if (for_image)
+    spread_inner_points(job, cells, cotangents, static_cast<uint32_t>(job.image.pitch) / sizeof(T));
+
   Mapping<2>::Matrix by_matrix = {};
   const auto pull_back = [&](int i, Point<2> point, Point<2> by_point) {
-    if (g.coords) {
-      reinterpret_cast<Elements<float, 2>*>(g.coords)[pixel_of(i)] = {by_point};
-    } else if (g.matrix) {
-      locator.mapping.pull_back(by_matrix, pixel_centre<2>(p, top + i * kLayers, x), point,
-                                filled<2>(1.0f), by_point, {});
-    }
+    job.mapping.pull_back(by_matrix, {centre[0], centre[1] + i * kLayers}, point, filled<2>(1.0f),
+                          by_point, {});
   };
-
-  // A pixel that is not valid keeps the point 0, 0, which is not inside.
-  Values<Point<2>, kRows> points = {};
-  Values<Color<kChannels>, kRows> cotangents = {};
+  Values<Point<2>, kRows> by_points = {};
+  if (for_geometry && Cell::fits(job.image.size())) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    if (top + i * kLayers < valid_end) points[i] = point_of(i), cotangents[i] = cotangent_of(i);
+    for (int i = 0; i < kRows; ++i)
+      by_points[i] = by_inner_point<T>(job.image, cells[i], cotangents[i]);
   }
-  Values<Cell, kRows> cells;
-  uint32_t outer = 0;
+  const int rows = x < job.tile.width ? job.tile.height - top : 0;
+  if (g.coords) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    cells[i] = Cell(image.size(), points[i]);
-    if (!cells[i].inside && top + i * kLayers < end) outer |= 1 << i;
-  }
-  if (for_geometry && Cell::fits(image.size())) {
-    // The registers hold the loads of two points.
+    for (int i = 0; i < kRows; ++i) {
+      const Point<2> by_point = cells[i].inside ? by_points[i] : Point<2>{};
+      if (i * kLayers < rows) in_global(job.by_coords)[pixel_of(i)] = {by_point};
+    }
+  } else if (g.matrix) {
+    points = job.mapping.column<kRows, kLayers>(centre);
 #pragma unroll
-    for (int i = 0; i < kRows; i += 2) {
-      const Point<2> upper = by_inner_point<T>(image, cells[i], cotangents[i]);
-      const Point<2> lower = by_inner_point<T>(image, cells[i + 1], cotangents[i + 1]);
-      if (cells[i].inside) pull_back(i, points[i], upper);
-      if (cells[i + 1].inside) pull_back(i + 1, points[i + 1], lower);
+    for (int i = 0; i < kRows; ++i) {
+      if (cells[i].inside) pull_back(i, points[i], by_points[i]);
     }
   }
 
 #pragma unroll 1
   for (; outer; outer &= outer - 1) {
     const int i = __ffs(outer) - 1;
-    const Point<2> point = top + i * kLayers < valid_end ? point_of(i) : filled<2>(NAN);
-    const Field<2> field(p.source, image);
-    const Color<kChannels> cotangent =
-        field.may_reach(point, Taps<2>::kReach, p.border) ? cotangent_of(i) : Color<kChannels>{};
-    Point<2> by_point = {};
-    const bool has_source = visit_taps<Taps<2>>(p, field, point, {}, [&](const FieldTap<2>& tap) {
-      const float by_weight =
-          weigh<T>(cotangent, tap.outside ? load<float, kChannels>(p.fill[tile.plane])
-                                          : load<T, kChannels>(field.data + tap.offset));
-#pragma unroll
-      for (int a = 0; a < 2; ++a) by_point[a] = fmaf(by_weight, tap.by_point[a], by_point[a]);
-      if (gradient && !tap.outside)
-        add_to_gradient(gradient + tap.offset / sizeof(T), tap.weight, cotangent);
-    });
-    if (has_source || g.coords) pull_back(i, point, by_point);
+    const Point<2> point = p.coords.data ? job.coords[pixel_of(i)].values
+                                         : job.mapping({centre[0], centre[1] + i * kLayers});
+    const Point<2> by_point = spread_outer_point<T, kChannels>(g, job, point, pixel_of(i));
+    if (g.coords) in_global(job.by_coords)[pixel_of(i)] = {by_point};
+    if (g.matrix) pull_back(i, point, by_point);
   }
-
   if (g.matrix) {
-    const int64_t column =
-        tile.plane * plan.columns + int64_t{tile.y / kStripRows} * size.width + x;
-    write_by_matrix(g.matrix + column * p.matrix_rows * 3, by_matrix, p.matrix_rows,
-                    top == tile.y && top < end);
+    __syncwarp();
+    write_by_matrix(in_global(job.by_matrix) + x * p.matrix_rows * 3, by_matrix, p.matrix_rows,
+                    top == 0 && rows > 0);
   }
-  if (gradient)
-    spread_inner_points(cells, cotangents, gradient, image.pitch / sizeof(T), plan.capacity);
 }
 
 template <int kChannels>
 cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) {
-  const Tiling tiling(g.op.target.samples, g.op.target.size, {kStripRows, kTileWidth});
-  // Room for a tile that is turned and shrunk a little. More would take it from the L1 cache.
-  const int capacity = g.image.data ? kStripRows * kTileWidth * 9 / 4 : 0;
-  const Plan plan = {tiling, columns_of_strips(g.op.target), capacity,
-                     ReadAhead::of_pixels(g.op.source, g.op.target, tiling.count())};
-  const int bytes = sizeof(Bounds) + capacity * (sizeof(Sum<kChannels>) + sizeof(uint32_t));
-  return with_pixel_type(g.op.source.format.type, [&]<class T>(T) {
+  const Tiling tiling(g.image.samples, g.op.target.size, {kStripRows, kTileWidth});
+  // Only of the samples in hand.
+  Source source = g.op.source;
+  Target target = g.op.target;
+  source.pixels.data = source.pixels.in_plain_batch(g.image.first_sample);
+  target.samples = g.image.samples;
+  const Plan plan = {tiling, columns_of_strips(target),
+                     ReadAhead::of_pixels(source, target, tiling.count())};
+  const int bytes = sizeof(Job) + (g.image.data ? kWindowBytes<kChannels> : 0);
+  return with_pixel_type(source.format.type, [&]<class T>(T) {
     return launch(spread_cells<T, kChannels>, {tiling.count(), kThreads, bytes}, stream, g, plan);
   });
 }
@@ -309,8 +416,10 @@ cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) 
 bool suits_bilinear_gradient(const SamplingGradientParams& g) {
   const SamplingParams& p = g.op;
   const int channels = p.source.format.channels;
-  return fills_tiles(p.target.size) && p.dimensions == 2 && (channels == 1 || channels == 3) &&
-         p.method == Method::kLinear && !p.antialias && !g.image.exact_sums && !g.fill;
+  return fills_tiles(p.target.size) && has_short_offsets(p.target.size) &&
+         has_short_offsets(p.source.buffer) && p.dimensions == 2 &&
+         (channels == 1 || channels == 3) && p.method == Method::kLinear && !p.antialias &&
+         !g.image.exact_sums && !g.fill;
 }
 
 cudaError_t launch_bilinear_gradient(const SamplingGradientParams& g, cudaStream_t stream) {

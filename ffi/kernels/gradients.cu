@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/gradients.cuh"
 #include "kernels/launch.cuh"
 
@@ -13,6 +15,43 @@ __global__ void finish_exact_sums(const __grid_constant__ ImageGradient gradient
   gradient.data[at] = largest < INFINITY ? scalbnf(units, exact_unit(largest)) : NAN;
 }
 
+constexpr int kNarrowedAtOnce = 8;
+
+// It leaves the sums as zeros, if more samples are to follow.
+template <class T>
+__global__ void narrow_sums(float* sums, T* result, int64_t count, bool clears) {
+  const int64_t first = int64_t{blockIdx.x} * (kThreads * kNarrowedAtOnce) + threadIdx.x;
+  const int left = min(count - first, int64_t{kThreads * kNarrowedAtOnce});
+  float values[kNarrowedAtOnce];
+#pragma unroll
+  for (int i = 0; i < kNarrowedAtOnce; ++i)
+    values[i] = i * kThreads < left ? sums[first + i * kThreads] : 0;
+#pragma unroll
+  for (int i = 0; i < kNarrowedAtOnce; ++i) {
+    if (i * kThreads >= left) return;
+    result[first + i * kThreads] = narrow<T>(values[i]);
+    if (clears) sums[first + i * kThreads] = 0;
+  }
+}
+
+// Takes the samples in as many rounds as the scratch needs.
+template <class T>
+cudaError_t add_up_in_rounds(ImageGradient& gradient, int64_t samples, cudaStream_t stream,
+                             const std::function<cudaError_t()>& launch_terms) {
+  const int64_t each = gradient.map.stride, most = gradient.elements / each;
+  for (int64_t first = 0; first < samples; first += most) {
+    gradient.first_sample = first, gradient.samples = std::min(most, samples - first);
+    if (const cudaError_t error = launch_terms()) return error;
+    const int64_t count = gradient.samples * each;
+    const Grid grid = {ceil_div<int64_t>(count, kThreads * kNarrowedAtOnce), kThreads};
+    T* const result = static_cast<T*>(gradient.narrow) + first * each;
+    const cudaError_t error =
+        launch(narrow_sums<T>, grid, stream, gradient.data, result, count, first + most < samples);
+    if (error) return error;
+  }
+  return cudaSuccess;
+}
+
 template <class T>
 cudaError_t zero(T* data, int64_t count, cudaStream_t stream) {
   return data && count ? cudaMemsetAsync(data, 0, count * sizeof(T), stream) : cudaSuccess;
@@ -20,9 +59,15 @@ cudaError_t zero(T* data, int64_t count, cudaStream_t stream) {
 
 }  // namespace
 
-cudaError_t add_up(ImageGradient& gradient, cudaStream_t stream,
+cudaError_t add_up(ImageGradient& gradient, int64_t samples, cudaStream_t stream,
                    const std::function<cudaError_t()>& launch_terms) {
   if (const cudaError_t error = zero(gradient.data, gradient.elements, stream)) return error;
+  if (gradient.narrow) {
+    const bool half = gradient.narrow_type == PixelType::kFloat16;
+    return (half ? add_up_in_rounds<__half>
+                 : add_up_in_rounds<__nv_bfloat16>)(gradient, samples, stream, launch_terms);
+  }
+  gradient.samples = samples;
   if (!gradient.exact_sums) return launch_terms();
   if (const cudaError_t error = zero(gradient.exact_sums, gradient.elements, stream)) return error;
   for (const Pass pass : {Pass::kFindLargest, Pass::kAddExactly}) {

@@ -18,7 +18,8 @@ __device__ inline int exact_unit(float largest) {
 __device__ inline int64_t gradient_origin(const ImageGradient& gradient, const Source& source,
                                           uint32_t sample) {
   const int64_t packed_offset = source[sample].data - source.pixels[sample];
-  return gradient.map(sample) + (packed_offset >> source.format.element_bytes / 2);
+  return gradient.map(sample - gradient.first_sample) +
+         (packed_offset >> source.format.element_bytes / 2);
 }
 
 // Not inlined: this is the rare path, at every tap.
@@ -51,15 +52,19 @@ __device__ __forceinline__ void add_terms(const ImageGradient& gradient, int64_t
   }
 }
 
-// Adjacent elements of a cotangent, which is of a float type.
+// As with_pixel_type, for the types that a cotangent can have.
+template <class Body>
+__device__ __forceinline__ auto with_float_type(PixelType type, Body body) {
+  if (type == PixelType::kFloat32) return body(float{});
+  return type == PixelType::kFloat16 ? body(__half{}) : body(__nv_bfloat16{});
+}
+
+// Adjacent elements of a cotangent.
 template <int kCount>
-__device__ __forceinline__ Values<float, kCount> read_cotangent(const Target& cotangent,
+__device__ __forceinline__ Values<float, kCount> read_cotangent(PixelType type, const uint8_t* data,
                                                                 int64_t at) {
-  const auto read = [&]<class T>(T) {
-    return load<T, kCount>(reinterpret_cast<const T*>(cotangent.data) + at);
-  };
-  if (cotangent.format.type == PixelType::kFloat32) return read(float{});
-  return cotangent.format.type == PixelType::kFloat16 ? read(__half{}) : read(__nv_bfloat16{});
+  return with_float_type(
+      type, [&]<class T>(T) { return load<T, kCount>(reinterpret_cast<const T*>(data) + at); });
 }
 
 }  // namespace jaxgpu

@@ -24,11 +24,18 @@ struct ImageGradient {
   BatchMap map;
   int64_t elements = 0;
   unsigned long long* exact_sums = nullptr;  // Scratch, if the sum is to be repeatable.
+  // A float16 or bfloat16 result, which is not shared. `data` is then scratch for some samples.
+  void* narrow = nullptr;
+  PixelType narrow_type = PixelType::kOpaque;
+
+  // What one launch does. `data` begins with its first sample.
   Pass pass = Pass::kAdd;
+  uint32_t first_sample = 0;
+  int64_t samples = 0;
 };
 
-// Zeroes `gradient` and calls `launch_terms` for each pass, which it sets in `gradient`.
-cudaError_t add_up(ImageGradient& gradient, cudaStream_t stream,
+// Zeroes `gradient` and calls `launch_terms` for each launch, which it describes in `gradient`.
+cudaError_t add_up(ImageGradient& gradient, int64_t samples, cudaStream_t stream,
                    const std::function<cudaError_t()>& launch_terms);
 
 }  // namespace jaxgpu

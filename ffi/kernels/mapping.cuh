@@ -44,13 +44,13 @@ class Mapping {
 
   __device__ bool has_perspective() const { return perspective_; }
 
-  // Maps kCount points that lie one below the other, for the price of one branch.
-  template <int kCount>
+  // Maps kCount points that lie kStep below one another, for the price of one branch.
+  template <int kCount, int kStep = 1>
   __device__ __forceinline__ Values<Point<kDims>, kCount> column(Point<kDims> top) const {
     Values<Point<kDims>, kCount> points;
     const auto below = [&](int i) {
       Point<kDims> centre = top;
-      if (i) centre[1] += i;
+      if (i) centre[1] += i * kStep;
       return centre;
     };
 #pragma unroll

@@ -20,7 +20,7 @@ class ReadAhead {
     if (!operand.is_plain() || sample_bytes > 2 * kLead || bytes <= kLead || !blocks) return;
     share_ = round_up<int64_t>(ceil_div(bytes, blocks), kVectorBytes);
     blocks_ = (bytes - kLead) / share_;
-    data_ += kLead;
+    data_ += kLead - reinterpret_cast<uintptr_t>(data_) % kVectorBytes;
   }
 
   // Of the pixels, unless so few points sample them that most would not be read.

@@ -42,6 +42,11 @@ cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaS
 // A smaller image would leave most threads of a fast path idle.
 inline bool fills_tiles(Size size) { return size.height >= 8 && size.width >= 16; }
 
+// Whether an int holds the offset of any byte in a sample of up to three floats a pixel.
+inline bool has_short_offsets(Size size) {
+  return int64_t{size.height} * size.width * 12 <= INT32_MAX;
+}
+
 // The fast paths of `launch_sampling`, in the order that it tries them.
 bool suits_bilinear(const SamplingParams& params);
 cudaError_t launch_bilinear(const SamplingParams& params, cudaStream_t stream);

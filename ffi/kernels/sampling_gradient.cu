@@ -40,6 +40,7 @@ __global__ __launch_bounds__(
   uint32_t sample = blockIdx.x, team = threadIdx.x % kWarpSize;
   const int member = plan.team.peel(team);
   const uint32_t warp = plan.blocks.peel(sample) * (kThreads / kWarpSize) + threadIdx.x / kWarpSize;
+  sample += g.image.first_sample;
   const uint32_t column = warp * plan.teams_per_warp + team;
   const bool has_column = static_cast<int>(team) < plan.teams_per_warp && column < plan.columns;
   const int64_t partial = int64_t{sample} * plan.columns + column;
@@ -73,7 +74,8 @@ __global__ __launch_bounds__(
     Point<kDims> next_point = {};
     const auto fetch = [&](int i, int64_t at) {
       if (i >= own_rows) return;
-      next_cotangent = read_cotangent<kChannels>(p.target, (first_pixel + at) * channels + channel);
+      next_cotangent = read_cotangent<kChannels>(p.target.format.type, p.target.data,
+                                                 (first_pixel + at) * channels + channel);
       next_point = locator.template column<1>(top + i, x, size.width)[0];
     };
     fetch(0, pixel);
@@ -177,7 +179,7 @@ cudaError_t launch_teams(const SamplingGradientParams& g, cudaStream_t stream) {
                      By(team_size),
                      By(blocks),
                      By(g.op.target.size.width)};
-  const Grid grid = {g.op.target.samples * blocks, kThreads};
+  const Grid grid = {g.image.samples * blocks, kThreads};
   return launch(spread_points<T, Axis, kChannels, kDims>, grid, stream, g, plan);
 }
 
@@ -200,7 +202,7 @@ cudaError_t launch_by_method(const SamplingGradientParams& g, cudaStream_t strea
 
 cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream) {
   SamplingGradientParams g = params;
-  return add_up(g.image, stream, [&] {
+  return add_up(g.image, g.op.target.samples, stream, [&] {
     if (suits_bilinear_gradient(g)) return launch_bilinear_gradient(g, stream);
     return g.op.dimensions == 2 ? launch_by_method<2>(g, stream) : launch_by_method<3>(g, stream);
   });

@@ -93,6 +93,7 @@ __global__ __launch_bounds__(kThreads) void spread_strips(const __grid_constant_
   uint32_t sample = blockIdx.x;
   const int64_t element = int64_t{plan.blocks_across.peel(sample)} * kThreads + threadIdx.x;
   const int strip = plan.strips_down.peel(sample), top = strip * kStripRows;
+  sample += g.image.first_sample;
   const bool has_element = element < plan.row_elements;
   uint64_t x = has_element ? element : 0;
   const int channel = plan.channels.peel(x), channels = p.source.format.channels;
@@ -117,7 +118,9 @@ __global__ __launch_bounds__(kThreads) void spread_strips(const __grid_constant_
     cotangent[i] = 0;
     if (!has_element || top + i >= p.target.size.height) continue;
     const int64_t row = int64_t{sample} * p.target.size.height + top + i;
-    cotangent[i] = read_cotangent<1>(p.target, row * plan.row_elements + element)[0] * levels.gain;
+    cotangent[i] = read_cotangent<1>(p.target.format.type, p.target.data,
+                                     row * plan.row_elements + element)[0] *
+                   levels.gain;
     (reach.live && column.reach.live ? sums.live : sums.filled) += cotangent[i];
   }
 
@@ -194,8 +197,8 @@ cudaError_t launch_spreading(Params g, bool for_parameters, cudaStream_t stream)
   const int strips = ceil_div(cotangent.size.height, kStripRows);
   const Plan plan = {row_elements, strips, Divisor<uint32_t>(blocks_across),
                      Divisor<uint32_t>(strips), Divisor<uint64_t>(cotangent.format.channels)};
-  const Grid grid = {cotangent.samples * strips * blocks_across, kThreads, sizeof(Tables)};
-  return add_up(g.image, stream, [&] {
+  return add_up(g.image, cotangent.samples, stream, [&] {
+    const Grid grid = {g.image.samples * strips * blocks_across, kThreads, sizeof(Tables)};
     return with_pixel_type(g.op.source.format.type, [&]<class T>(T) {
       if constexpr (!std::is_integral_v<T>) {
         if (!for_parameters) {

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._augment import keys
 from jaxgpu._core import arguments
 
 # A pair of bounds, or where the sampler says so, one number to go either way by.
@@ -24,7 +25,7 @@ def uniforms(key: jax.Array, shape: Any, *counts: int) -> list[jax.Array]:
     leading = (shape,) if isinstance(shape, int | np.integer) else tuple(shape)
     if any(isinstance(n, int | np.integer) and n < 0 for n in leading):
         raise ValueError(f"shape must have no negative extent; got {shape}")
-    drawn = jax.random.uniform(key, (*leading, sum(counts)), "float32")
+    drawn = keys.uniform(key, (*leading, sum(counts)))
     parts = jax.lax.split(drawn, counts, axis=len(leading))
     return [part[..., 0] if part.shape[-1] == 1 else part for part in parts]
 

@@ -1,17 +1,47 @@
-"""Jits an op's body, and keeps the small host arguments of its eager calls on the device.
+"""Makes an op's eager call cost little more than the dispatch of its jitted body.
 
-Uploading one costs several times as much as a launch, and most, such as `fill`, never change.
+Checking arguments takes as long as a launch, and uploading one several times as long. Most, such
+as `fill`, never change, so what a call made of them is kept for the next.
 """
 
+import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
-_MOST_BYTES, _MOST_ARRAYS = 256, 256
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_MOST_BYTES, _MOST_ENTRIES = 256, 256
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Plan:
+    """The call of a body that an op makes of arguments of some types and values."""
+
+    jitted: Any
+    # With None in the `places` of the caller's arrays, each paired with the array's number.
+    args: list[Any]
+    places: list[tuple[int, int]]
+    uploads: list[jax.Array]
+
+
+# Each call of a body, with its arguments and its result, or None for a look at a device's values.
+_Events = list[tuple[Any, list[Any], Any] | None]
+
+
+class _Notes(threading.local):
+    # Those of the op that this thread is watching.
+    events: _Events | None = None
+
+
 _uploaded: dict[Any, jax.Array] = {}
+_plans: dict[Any, _Plan] = {}
+_notes = _Notes()
 
 
 def op_body(static_argnums: int | Sequence[int] = ()) -> Callable[[Any], Callable[..., Any]]:
@@ -26,11 +56,108 @@ def op_body(static_argnums: int | Sequence[int] = ()) -> Callable[[Any], Callabl
             device = _only_device(args[0])
             if device is None:
                 return jitted(*args)
-            return jitted(*(a if i in static else _on(device, a) for i, a in enumerate(args)))
+            placed = [a if i in static else _on(device, a) for i, a in enumerate(args)]
+            result = jitted(*placed)
+            if _notes.events is not None:
+                _notes.events.append((jitted, placed, result))
+            return result
 
         return call
 
     return decorate
+
+
+def remembered(op: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Skips the checks of an op, which ends by calling its body, for arguments that it has seen.
+
+    JAX arrays count by their types, so the op must look at their values only through `values_of`.
+    """
+
+    @functools.wraps(op)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        arrays: list[jax.Array] = []
+        try:
+            described = [_describe(each, arrays) for each in (*args, *kwargs.values())]
+        except _UnusualError:
+            arrays = []
+        if not arrays or not jax.sharding.get_abstract_mesh().empty:
+            return op(*args, **kwargs)
+        key = op, jax.enable_x64.value, arrays[0].sharding, *kwargs, *described
+        plan = _plans.get(key)
+        if plan is None or any(upload.is_deleted() for upload in plan.uploads):
+            return _watch(key, arrays, functools.partial(op, *args, **kwargs))
+        filled = plan.args.copy()
+        for place, number in plan.places:
+            filled[place] = arrays[number]
+        return plan.jitted(*filled)
+
+    return call
+
+
+def values_of(array: Any) -> np.ndarray:
+    """Brings an argument to the host, for a check that `remembered` must then not skip."""
+    if isinstance(array, jax.Array) and _notes.events is not None:
+        _notes.events.append(None)
+    return np.asarray(array)
+
+
+class _UnusualError(Exception):
+    """An argument is not one that can be told from others quickly."""
+
+
+def _describe(value: Any, arrays: list[jax.Array]) -> Any:
+    """All that an op's checks can know of `value`. A JAX array is added to `arrays`."""
+    kind = type(value)
+    if kind in (str, int, bool, type(None)):
+        return kind, value
+    if kind is float:
+        # As a number, -0.0 would equal 0.0.
+        return value.hex()
+    if kind in (tuple, list) and len(value) <= 16:
+        return kind, *[_describe(each, arrays) for each in value]
+    if isinstance(value, jax.core.Tracer):
+        raise _UnusualError
+    if isinstance(value, jax.Array):
+        arrays.append(value)
+        return jax.typeof(value)
+    if (kind is np.ndarray or isinstance(value, np.number)) and value.nbytes <= _MOST_BYTES:
+        return kind, value.dtype, value.shape, value.tobytes()
+    if isinstance(value, type | np.dtype):
+        return kind, value
+    raise _UnusualError
+
+
+def _watch(key: Any, arrays: list[jax.Array], call: Callable[[], _R]) -> _R:
+    """Makes a plan of the call, if it only hands its arrays and some constants to one body."""
+    events: _Events = []
+    outer, _notes.events = _notes.events, events
+    try:
+        result = call()
+    finally:
+        _notes.events = outer
+    numbers = {id(array): number for number, array in enumerate(arrays)}
+    # An array that is given twice does not show which of its places went where.
+    if (
+        len(events) != 1
+        or not events[0]
+        or events[0][2] is not result
+        or len(numbers) < len(arrays)
+    ):
+        return result
+    jitted, given, _ = events[0]
+    places = [(place, numbers[id(arg)]) for place, arg in enumerate(given) if id(arg) in numbers]
+    args = [None if id(arg) in numbers else arg for arg in given]
+    uploads = [arg for arg in args if isinstance(arg, jax.Array | np.ndarray)]
+    if set(map(id, uploads)) <= set(map(id, list(_uploaded.values()))):
+        _make_room()
+        _plans[key] = _Plan(jitted, args, places, uploads)  # type: ignore[arg-type]
+    return result
+
+
+def _make_room() -> None:
+    if max(len(_uploaded), len(_plans)) >= _MOST_ENTRIES:
+        _uploaded.clear()
+        _plans.clear()
 
 
 def _only_device(images: Any) -> Any:
@@ -44,10 +171,6 @@ def _only_device(images: Any) -> Any:
 
 
 def _on(device: Any, value: Any) -> Any:
-    if type(value) is dict:
-        return {name: _on(device, each) for name, each in value.items()}
-    if type(value) is list:
-        return [_on(device, each) for each in value]
     if not isinstance(value, np.ndarray | np.generic) or value.nbytes > _MOST_BYTES:
         return value
     key = device, value.dtype, value.shape, value.tobytes()
@@ -59,7 +182,6 @@ def _on(device: Any, value: Any) -> Any:
         array = jax.device_put(value.copy())
     if isinstance(array, jax.core.Tracer) or array.dtype != value.dtype:
         return value
-    if len(_uploaded) >= _MOST_ARRAYS:
-        _uploaded.clear()
+    _make_room()
     _uploaded[key] = array
     return array

@@ -19,6 +19,8 @@ class GradientHandler:
     It takes the result's cotangent and then the op's operands. Its float32 results are for those
     operands whose bits are set in the attribute `wanted`. The first operand is the image, whose
     gradient it adds up itself. Any other's comes as partial sums, which need no atomics.
+    A last result is scratch: for exact sums, or for the float32 sums of some of the samples, in
+    which case the image's gradient has the image's dtype.
     """
 
     # It is asked only if the image and the cotangent have dtypes that kernels take.
@@ -43,6 +45,10 @@ class Kernel:
     scratch: Callable[[jax.ShapeDtypeStruct], jax.ShapeDtypeStruct] | None = None
     # False if the handler needs every operand to have the whole batch.
     broadcasts: bool = True
+    # Up to how many pixels in the whole result XLA's fusion of the definition is faster.
+    fused_pixels: Callable[..., float] | None = None
+    # False if `jax.export` is to save the definition, and never the target.
+    exported: bool = True
 
     @property
     def target(self) -> str:

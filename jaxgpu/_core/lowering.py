@@ -1,6 +1,7 @@
 """The two lowerings of every primitive: to plain JAX, and to its CUDA handlers."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxgpu._core.computations import (
     Computation,
     Forward,
     Gradient,
+    Samples,
     batch_of,
     samples,
     widened,
@@ -22,6 +24,8 @@ from jaxgpu._core.computations import (
 
 # A handler follows up to four runs of broadcast axes, and this many axes cannot hold more.
 _MAX_BROADCAST_NDIM = 8
+# With fewer, more launches would cost more than the memory that they save is worth.
+_MOST_SUMS_AT_ONCE = 2**23
 
 
 def _lower_untyped(function: Callable[..., Arrays], ctx: Any, avals: Any, values: Any) -> Any:
@@ -59,12 +63,13 @@ def to_handler(
     batch_ndim: int,
     local_ndim: int,
     plain: bool,
+    always_kernels: bool,
     exact_sums: bool,
 ) -> Any:
     operands = samples(ctx.avals_in, batch_ndim)
     call = _Call(ctx, batch_of(ctx.avals_in, batch_ndim), batch_ndim - local_ndim)
     match None if plain else computation:
-        case Forward(kernel) as op:
+        case Forward(kernel) as op if _wants_handler(call, op, operands, always_kernels):
             if (attributes := kernel.attributes(*operands, **op.options)) is not None:
                 whole = call.needs_whole_batch or not kernel.broadcasts
                 shapes = [call.spread(aval) if whole else aval for aval in ctx.avals_in]
@@ -84,6 +89,15 @@ def to_handler(
     return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
 
 
+def _wants_handler(call: "_Call", op: Forward, operands: Samples, always_kernels: bool) -> bool:
+    if call.exported and not op.kernel.exported:
+        return False
+    pixels = math.prod(call.ctx.avals_out[0].shape[:-1])
+    if always_kernels or not op.kernel.fused_pixels or not isinstance(pixels, int):
+        return True
+    return pixels > op.kernel.fused_pixels(*operands, **op.options)
+
+
 @dataclasses.dataclass
 class _Call:
     """One call of a handler."""
@@ -98,6 +112,10 @@ class _Call:
         # A sharding rule needs plain, non-zero sizes.
         sizes = [n for aval in (*self.ctx.avals_in, *self.ctx.avals_out) for n in aval.shape]
         return sharding.is_partitioned(self.ctx) and all(isinstance(n, int) and n for n in sizes)
+
+    @property
+    def exported(self) -> bool:
+        return self.ctx.module_context.lowering_parameters.for_export
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -122,6 +140,25 @@ class _Call:
         extra = sharding.partitioning_attributes(operands, results, split_ndim)
         rule = jax.ffi.ffi_lowering(target, extra_attributes=extra)
         return rule(self.ctx.replace(avals_in=operands, avals_out=results), *values, **attributes)
+
+
+def _room_for_a_round(call: _Call, image: Any) -> int:
+    """How many float32 sums a narrower gradient gets, if not one for each of its elements."""
+    samples, elements = math.prod(call.batch), math.prod(image.shape)
+    if call.partitioned or call.exported or not isinstance(elements * samples, int):
+        return 0
+    own = image.shape[: len(call.batch)] == call.batch and samples > 1
+    if not own or image.dtype == np.float32 or elements <= _MOST_SUMS_AT_ONCE:
+        return 0
+    return max(samples // 4, 1) * (elements // samples)
+
+
+def _sum_of_parts(array: jax.Array, axis: int) -> jax.Array:
+    """XLA reads a long column of short rows slowly, so many are first laid side by side."""
+    batch, parts, sample = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    abreast = math.gcd(parts, 128) if isinstance(parts, int) and parts >= 1024 else 1
+    rows = array.reshape(*batch, parts // abreast, abreast * math.prod(sample)).sum(axis)
+    return rows.reshape(*batch, abreast, *sample).sum(axis)
 
 
 def _lower_gradient(
@@ -151,6 +188,8 @@ def _lower_gradient(
     # Room for a 64-bit sum an element.
     exact = exact_sums and 0 in gradient.places
     scratch = [array_type((*results[0].shape, 2), np.uint32)] if exact else []
+    if 0 in gradient.places and not exact and (room := _room_for_a_round(call, ctx.avals_out[0])):
+        results[0], scratch = ctx.avals_out[0], [array_type((room,), np.float32)]
     attributes = {
         **attributes,
         "wanted": np.int32(sum(1 << place for place in gradient.places)),
@@ -164,7 +203,7 @@ def _lower_gradient(
     def finish(*arrays: jax.Array) -> Arrays:
         sums = []
         for place, array, aval in zip(gradient.places, arrays, ctx.avals_out, strict=True):
-            array = array.sum(len(batch)) if place else array
+            array = _sum_of_parts(array, len(batch)) if place else array
             shared = [axis for axis in range(len(batch)) if aval.shape[axis] == 1]
             sums.append(array.sum(shared, keepdims=True).astype(aval.dtype))
         return sums

@@ -82,7 +82,8 @@ def _expand(rows: Entries, sign: int) -> Any:
 def _minors(matrix: jax.Array, sign: int) -> jax.Array:
     """Expands every entry's minor at once, its rows and columns taken cyclically from the entry."""
     size = matrix.shape[-1]
-    tiled = jnp.concatenate([jnp.concatenate([matrix] * 2, -1)] * 2, -2)
+    # Unlike a concatenation, this fuses with what follows.
+    tiled = jnp.tile(matrix, (2, 2))
     steps = range(1, size)
     return _expand([[tiled[..., i : i + size, j : j + size] for j in steps] for i in steps], sign)
 

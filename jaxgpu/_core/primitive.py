@@ -95,6 +95,7 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
             computation=Forward(kernel, tuple(options.items())),
             local_ndim=local_ndim,
             plain=settings.plain_jax.value,
+            always_kernels=settings.always_kernels.value,
             exact_sums=settings.exact_sums.value,
         )
         return result

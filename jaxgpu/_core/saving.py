@@ -13,7 +13,7 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
     JAX refuses the custom calls whose stability it cannot vouch for. These stay as they are in
     every later release of jaxgpu.
     """
-    targets = [target for kernel in primitives for target in kernel.targets]
+    targets = [target for kernel in primitives if kernel.exported for target in kernel.targets]
     return list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
 
 

@@ -10,6 +10,9 @@ import jax
 # Inside `with plain_jax(True):` ops lower to their definitions on every platform.
 plain_jax = jax.make_user_context(default_value=False)
 
+# Whether ops keep their kernels at the sizes where XLA's fusion is faster.
+always_kernels = jax.make_user_context(os.environ.get("JAXGPU_ALWAYS_KERNELS") == "1")
+
 
 def xla_is_deterministic(flags: str) -> bool:
     names = "deterministic_ops|exclude_nondeterministic_ops"

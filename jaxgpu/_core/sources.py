@@ -75,6 +75,14 @@ def channels_of(x: Images) -> int:
     return (x.data if isinstance(x, Padded | Packed) else unpack(x)[0].array).shape[-1]
 
 
+def for_each_channel(fill: Any, x: Images) -> Any:
+    """Repeats a host scalar on the host, which spares an eager call a kernel."""
+    channels = (x.data if isinstance(x, Padded | Packed) else x).shape[-1:]
+    if isinstance(fill, jax.Array) or fill.ndim or channels not in ((2,), (3,), (4,)):
+        return fill
+    return np.full(channels, fill)
+
+
 def sizes_of(x: Images) -> Sequence[Any]:
     """The height and width of each sample, as ops read them."""
     pixels, sizes = x._operands() if isinstance(x, Packed) else unpack(x)

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered, values_of
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
@@ -22,6 +22,7 @@ from jaxgpu._ops.filters import gaussian_filter
 _MAX_RADIUS = 2**15
 
 
+@remembered
 def gaussian_blur(
     x: ArrayLike | Padded,
     sigma: ArrayLike,
@@ -57,7 +58,7 @@ def _check_radius(radius: Any, sigma: Any) -> int:
         raise ValueError("radius is required when sigma is traced; give 3 * the largest sigma")
     # Looking at values on a device would wait for it, so that is done only for the default.
     if radius is None or isinstance(sigma, np.ndarray):
-        values = np.asarray(sigma, "float64")
+        values = values_of(sigma).astype("float64")
         if not (np.isfinite(values) & (values >= 0)).all():
             raise ValueError(f"sigma must be finite and at least 0; got {sigma}")
     try:

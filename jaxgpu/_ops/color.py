@@ -1,5 +1,6 @@
 """Converts between colour spaces and their layouts in memory."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_static_bool, check_choice
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import define_primitive
@@ -42,6 +43,7 @@ class _Coding(NamedTuple):
         )
 
 
+@remembered
 def convert_color(
     x: ArrayLike | Padded,
     src: str,
@@ -201,6 +203,27 @@ def _attributes(
     }
 
 
+def _fused_pixels(
+    x: jax.ShapeDtypeStruct, *sizes: Any, src: _Coding, dst: _Coding, dtype: np.dtype, **_: Any
+) -> float:
+    """XLA falls behind on narrow elements and on much arithmetic, and nowhere else."""
+    if sizes or dst.subsampled:
+        return 0
+    if src.space in ("rgb", "bgr") and x.dtype == dtype:
+        if dst.space == "gray" and dtype.itemsize > 1:
+            return math.inf
+        if dst.space != "lab" and dtype.itemsize > 2:
+            return 2**22
+    return 2**19
+
+
 _bind = define_primitive(
-    Kernel("convert_color", _definition, _result, _attributes, broadcasts=False)
+    Kernel(
+        "convert_color",
+        _definition,
+        _result,
+        _attributes,
+        broadcasts=False,
+        fused_pixels=_fused_pixels,
+    )
 )

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, batch_shape
 
 
+@remembered
 def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> Any:
     """Sets the pixels whose centres are in each image's box to `fill`.
 

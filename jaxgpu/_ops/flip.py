@@ -7,12 +7,13 @@ import jax.numpy as jnp
 
 from jaxgpu._core import dtypes, sources
 from jaxgpu._core.arguments import ArrayLike, as_flags
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, define_primitive
 
 
+@remembered
 def flip(
     x: ArrayLike | Padded,
     *,
@@ -32,20 +33,20 @@ def flip(
         An array, or a `Padded` if `x` is one.
     """
     named = {"depthwise": depthwise, "vertical": vertical, "horizontal": horizontal}
-    flags = {name: as_flags(name, flag) for name, flag in named.items() if flag is not None}
-    if not flags:
+    flags = [None if flag is None else as_flags(name, flag) for name, flag in named.items()]
+    if all(flag is None for flag in flags):
         raise ValueError("flip needs at least one of horizontal, vertical and depthwise")
-    if "depthwise" in flags and isinstance(x, Padded):
+    if depthwise is not None and isinstance(x, Padded):
         raise ValueError("depthwise needs a volume, but x is a Padded batch of images")
-    return _flip(sources.as_images(x), flags)
+    return _flip(sources.as_images(x), *flags)
 
 
 @op_body()
-def _flip(x: jax.Array | Padded, flags: dict[str, jax.Array]) -> jax.Array | Padded:
-    pixels, sizes = sources.unpack(x, rank=4 if "depthwise" in flags else 3)
+def _flip(x: jax.Array | Padded, *flags: jax.Array | None) -> jax.Array | Padded:
+    pixels, sizes = sources.unpack(x, rank=3 if flags[0] is None else 4)
     operands = [
-        Operand(name, flags.get(name, jnp.zeros((), bool)), 0)
-        for name in ("depthwise", "vertical", "horizontal")
+        Operand(name, jnp.zeros((), bool) if flag is None else flag, 0)
+        for name, flag in zip(("depthwise", "vertical", "horizontal"), flags, strict=True)
     ]
     return sources.like(x, _bind(pixels, *operands, *sizes))
 
@@ -75,4 +76,12 @@ def _attributes(x: jax.ShapeDtypeStruct, *_: Any) -> dict[str, Any] | None:
     return {"volume": x.ndim == 4} if dtypes.is_whole_bytes(x.dtype) else None
 
 
-_bind = define_primitive(Kernel("flip", _definition, lambda x, *_: x, _attributes))
+def _fused_pixels(x: jax.ShapeDtypeStruct, *flags_and_sizes: Any) -> int:
+    # XLA may take narrow floats through float32, which drops the payload of a NaN.
+    keeps_bits = not dtypes.is_float(x.dtype) or x.dtype.itemsize >= 4
+    return 2**19 if keeps_bits and x.shape[-1] in (1, 2, 3, 4) and len(flags_and_sizes) == 3 else 0
+
+
+_bind = define_primitive(
+    Kernel("flip", _definition, lambda x, *_: x, _attributes, fused_pixels=_fused_pixels)
+)

@@ -1,6 +1,5 @@
 """Brightness, contrast, saturation and hue, by torchvision's formulas."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, batch_shape, define_primitive
@@ -21,6 +20,7 @@ _NO_CHANGE = (1, 1, 1, 0)
 _GRAY_WEIGHTS = np.array([[0.2989, 0.587, 0.114]])
 
 
+@remembered
 def adjust_color(
     x: ArrayLike | Padded,
     *,
@@ -55,14 +55,13 @@ def adjust_color(
     """
     x = sources.as_images(x)
     own = dtypes.pixel_dtype("x's dtype", sources.dtype_of(x))
-    amounts = list(map(arguments.as_real, STEPS, (brightness, contrast, saturation, hue)))
     return _adjust_color(
         x,
-        amounts,
         None if order is None else _check_order(arguments.as_array("order", order)),
         arguments.as_flags("gray", gray),
         *levels.mean_and_std(mean, std),
         levels.result_dtype(own, mean, std, dtype),
+        *map(arguments.as_real, STEPS, (brightness, contrast, saturation, hue)),
     )
 
 
@@ -73,22 +72,22 @@ def _check_order(order: Any) -> Any:
     return order
 
 
-@op_body(static_argnums=6)
+@op_body(static_argnums=5)
 @matrices.broadcasting
 def _adjust_color(
     x: jax.Array | Padded,
-    amounts: Sequence[jax.Array],
     order: jax.Array | None,
     gray: jax.Array,
     mean: jax.Array,
     std: jax.Array,
     dtype: np.dtype,
+    *given: jax.Array,
 ) -> jax.Array | Padded:
     pixels, sizes = sources.unpack(x)
     channels = pixels.array.shape[-1]
     if channels not in (1, 3):
         raise ValueError(f"x must have 1 or 3 channels; got shape {pixels.array.shape}")
-    amounts = list(map(jnp.where, map(jnp.isfinite, amounts), amounts, _NO_CHANGE))
+    amounts = map(jnp.where, map(jnp.isfinite, given), given, _NO_CHANGE)
     parameters = [
         *(Operand(name, amount, 0) for name, amount in zip(STEPS, amounts, strict=True)),
         Operand("order", jnp.arange(4) if order is None else order, 1),

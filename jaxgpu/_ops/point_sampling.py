@@ -154,6 +154,12 @@ def attributes(
     }
 
 
+def fused_pixels(x: Any, points: Any, fill: Any, *sizes: Any, method: str, **_: Any) -> int:
+    """With so few, the kernels' set-up takes longer than all of XLA's gathers."""
+    is_image = x.ndim == 3 and x.shape[-1] in (1, 2, 3, 4) and not sizes
+    return 2**16 if is_image and method == "linear" else 0
+
+
 def _digits(number: jax.Array, bases: Sequence[jax.Array]) -> list[jax.Array]:
     """The first digit has no limit, so that numbers beyond the last tap stay beyond it."""
     digits = []

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -27,6 +27,7 @@ class _Options(NamedTuple):
     dtype: np.dtype
 
 
+@remembered
 def resize(
     x: ArrayLike | Padded | Packed,
     size: tuple[int, int],
@@ -59,6 +60,7 @@ def resize(
     return _resize(x, fit, *_check(x, size, method, antialias, fill, mean, std, dtype))
 
 
+@remembered
 def crop_resize(
     x: ArrayLike | Padded | Packed,
     box: ArrayLike,

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgpu._core import arguments, dtypes, matrices, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import Kernel
 from jaxgpu._core.padded import Padded
 from jaxgpu._core.primitive import Operand, check_limit, define_primitive
@@ -33,31 +33,37 @@ OPERATIONS = (
 _POINTWISE = {"posterize", "solarize", "invert"}
 
 
+@remembered
 def invert(x: ArrayLike | Padded) -> Any:
     """The negative: the top of the dtype's scale, less each value."""
     return _only("invert", x)
 
 
+@remembered
 def solarize(x: ArrayLike | Padded, threshold: ArrayLike) -> Any:
     """Inverts the values at or above `threshold`, which is per sample and in the input's scale."""
     return _only("solarize", x, "threshold", threshold)
 
 
+@remembered
 def posterize(x: ArrayLike | Padded, bits: ArrayLike) -> Any:
     """Keeps the highest `bits` of each value, per sample. Floats step by 2**-bits."""
     return _only("posterize", x, "bits", bits)
 
 
+@remembered
 def autocontrast(x: ArrayLike | Padded) -> Any:
     """Stretches each channel of each image over the whole scale. A flat one stays as it is."""
     return _only("autocontrast", x)
 
 
+@remembered
 def equalize(x: ArrayLike | Padded) -> Any:
     """Flattens the histogram of each channel of each image, over 256 levels in every dtype."""
     return _only("equalize", x)
 
 
+@remembered
 def sharpness(x: ArrayLike | Padded, factor: ArrayLike) -> Any:
     """Blends with a smoothed image, by a factor for each: 0 is smooth, 1 unchanged, 2 sharper."""
     return _only("sharpness", x, "factor", factor)

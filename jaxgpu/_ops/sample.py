@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -19,6 +19,7 @@ from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS
 
 
+@remembered
 def sample(
     x: ArrayLike | Padded | Packed,
     coords: ArrayLike,
@@ -48,7 +49,7 @@ def sample(
     fill, result_dtype = arguments.fill_and_dtype(
         fill, sources.dtype_of(x), dtype, method == "nearest"
     )
-    return _sample(x, coords, fill, method, border, result_dtype)
+    return _sample(x, coords, sources.for_each_channel(fill, x), method, border, result_dtype)
 
 
 @op_body(static_argnums=(3, 4, 5))
@@ -99,5 +100,12 @@ def _result(x: Any, coords: Any, *_: Any, dtype: np.dtype, **__: Any) -> jax.Sha
 
 _gradient = GradientHandler(point_sampling.attributes, lambda out: [1, columns_of_strips(out)])
 _bind = define_primitive(
-    Kernel("sample", _definition, _result, point_sampling.attributes, _gradient)
+    Kernel(
+        "sample",
+        _definition,
+        _result,
+        point_sampling.attributes,
+        _gradient,
+        fused_pixels=point_sampling.fused_pixels,
+    )
 )

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxgpu import transforms
 from jaxgpu._core import arguments, dtypes, sources
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body
+from jaxgpu._core.dispatch import op_body, remembered
 from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
 from jaxgpu._core.packed import Packed
 from jaxgpu._core.padded import Padded
@@ -21,6 +21,7 @@ from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS
 
 
+@remembered
 def warp(
     x: ArrayLike | Padded | Packed,
     matrix: ArrayLike,
@@ -70,7 +71,7 @@ def warp(
     return _warp(
         x,
         matrix,
-        fill,
+        sources.for_each_channel(fill, x),
         None if size is None else arguments.as_sampled_size(size, matrix.shape[-1] - 1),
         arguments.as_static_bool("inverse", inverse),
         method,
@@ -140,7 +141,17 @@ def _attributes(*operands: Any, size: tuple[int, ...] | None, **options: Any) ->
 def _define(name: str, antialias: bool) -> Callable[..., jax.Array]:
     definition = functools.partial(_definition, antialias)
     gradient = GradientHandler(_attributes, lambda out: [columns_of_strips(out)] * 2)
-    return define_primitive(Kernel(name, definition, sources.resampled_type, _attributes, gradient))
+    fused_pixels = None if antialias else point_sampling.fused_pixels
+    return define_primitive(
+        Kernel(
+            name,
+            definition,
+            sources.resampled_type,
+            _attributes,
+            gradient,
+            fused_pixels=fused_pixels,
+        )
+    )
 
 
 _bind, _bind_antialiased = _define("warp", False), _define("antialiased_warp", True)

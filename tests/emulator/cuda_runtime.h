@@ -49,6 +49,8 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void __syncthreads();
 bool __syncthreads_or(bool vote);
+// Kernels use it only for speed.
+inline void __syncwarp() {}
 // The value of another lane of the warp.
 float shuffle(float value, uint32_t lane);
 inline float __shfl_down_sync(uint32_t, float value, int delta) {
@@ -111,6 +113,10 @@ inline float __fadd_rd(float a, float b) {
 
 inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t shift) {
   return (uint64_t{high} << 32 | low) >> (shift & 31);
+}
+
+inline uint32_t __funnelshift_lc(uint32_t low, uint32_t high, uint32_t shift) {
+  return (uint64_t{high} << 32 | low) << (shift < 32 ? shift : 32) >> 32;
 }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
