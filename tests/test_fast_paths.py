@@ -10,12 +10,14 @@ from helpers import (
     assert_agree,
     assert_gradients_agree,
     assert_same_bits,
+    cotangent_for,
     gradients_of,
     noise,
     plain,
     scale_of,
     unit,
 )
+from jaxgpu._core import lowering
 from jaxgpu._ops.borders import BORDERS
 
 pytestmark = pytest.mark.kernels
@@ -71,6 +73,20 @@ def test_resizing_rows_that_outgrow_shared_memory(rng, dtype, width):
     assert_agree(jg.resize(jg.Packed.from_list(list(x)), (4, 40)), expected)
 
 
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float32", 3)])
+def test_wide_packed_images_are_resized_in_slices(rng, dtype, channels, method):
+    """The narrowest takes the usual tiles, and the widest outgrows even the slices."""
+
+    def call(x, box):
+        return jg.crop_resize(x, box, (23, 101), method=method, fill=0.25)
+
+    images = [noise(rng, (29, width, channels), dtype) for width in 300 * 2 ** np.arange(8)]
+    boxes = np.float32([[-0.1 * x.shape[1], 27, x.shape[1], -4] for x in images])
+    expected = np.stack([general(call)(x, box) for x, box in zip(images, boxes, strict=True)])
+    assert_agree(call(jg.Packed.from_list(images), boxes), expected)
+
+
 def turned(degrees, scale, shift=(0, 0)):
     angle = np.radians(degrees)
     linear = scale * np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
@@ -98,6 +114,26 @@ def test_warping_with_a_staged_border(rng, dtype, channels, border, fill, method
 
     args = noise(rng, (61, 83, channels), dtype), MATRICES
     assert_agree(call(*args), general(call)(*args), 5e-5)
+
+
+@pytest.mark.parametrize("count", [64, 128, 256])
+@pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float16", 3)])
+def test_warping_in_the_taller_tiles_of_a_larger_batch(rng, dtype, channels, method, count):
+    def call(x, matrix):
+        return jg.warp(x, matrix, (107, 30), inverse=True, method=method, fill=scale_of(dtype))
+
+    x, order = noise(rng, (61, 83, channels), dtype), np.arange(count) % len(MATRICES)
+    assert_agree(call(x, MATRICES[order]), general(call)(x, MATRICES)[order], 5e-5)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_a_grey_fill_is_staged_up_to_every_byte_of_the_image(rng, dtype):
+    x = noise(rng, (9, 21, 1), dtype)
+    shifts = np.stack([turned(0, 1, (-n, -3)) for n in range(35)])
+    got = jg.warp(x, shifts, (16, 60), inverse=True, fill=1)
+    expected = [np.pad(x, [(3, 4), (n, 39 - n), (0, 0)], constant_values=1) for n in range(35)]
+    assert_same_bits(got, np.stack(expected))
 
 
 @pytest.mark.parametrize("border", ["constant", "reflect"])
@@ -168,6 +204,31 @@ def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border)
     assert_gradients_agree(got, expected)
 
 
+IN_ROUNDS = {
+    "warp": lambda x, amount: jg.warp(x, amount[:, None, None] * turned(20, 1, (2, 3))),
+    "cubic warp": lambda x, amount: jg.warp(
+        x, amount[:, None, None] * turned(9, 1), method="cubic"
+    ),
+    "sample": lambda x, amount: jg.sample(x, amount[:, None, None, None] * jnp.ones((9, 17, 2))),
+    "resize": lambda x, amount: jg.crop_resize(x, amount[:, None] * jnp.arange(4.0)[None], (5, 7)),
+    "blur": lambda x, amount: jg.gaussian_blur(x, amount, radius=2),
+}
+
+
+@pytest.mark.parametrize("name", IN_ROUNDS)
+@pytest.mark.parametrize("dtype, count", [("float16", 2), ("bfloat16", 9)])
+def test_narrow_gradients_added_up_a_few_samples_at_a_time(rng, monkeypatch, dtype, count, name):
+    args = noise(rng, (count, 19, 37, 3), dtype), np.float32(rng.uniform(0.7, 1.4, count))
+    with jax.numpy_rank_promotion("allow"):
+        args = cotangent_for(rng, IN_ROUNDS[name], args), *args
+        expected = jax.jit(gradients_of(IN_ROUNDS[name]))(*args)
+        monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
+        in_rounds = jax.jit(gradients_of(IN_ROUNDS[name]))
+        room = max(count // 4, 1) * 19 * 37 * 3
+        assert f"tensor<{room}xf32>" in in_rounds.lower(*args).as_text()
+        assert_gradients_agree(in_rounds(*args), expected, 1e-6)
+
+
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize(
     "dtype, shape, radius",
@@ -197,7 +258,6 @@ def test_a_large_batch_has_other_blocks_and_the_same_result(rng):
         (lambda box: jg.crop_resize(image, box, (45, 5)), boxes),
         # On 132 SMs, all the tiles of 66 samples run at once, and those of 67 do not.
         *((lambda box: jg.crop_resize(image, box, (128, 40)), boxes[:n]) for n in (66, 67, 520)),
-        (lambda matrix: jg.warp(image, matrix, (50, 16)), np.tile(turned(9, 1.1), (600, 1, 1))),
     ]:
         got = call(parameters)
         assert_same_bits(got, np.broadcast_to(call(parameters[0]), got.shape))

@@ -48,6 +48,7 @@ class BoxFilter {
 
   __device__ bool is_reversed() const { return length_ + length_fraction_ < 0; }
   __device__ Shape shape() const { return shape_; }
+  __device__ float scale() const { return fabsf(length_ + length_fraction_) * 2 * half_step_; }
   __device__ bool enlarges() const { return fabsf(length_ + length_fraction_) < count_; }
   __device__ int most_taps() const { return ceilf(2 * shape_.support()); }
 

@@ -28,6 +28,15 @@ __device__ __forceinline__ bool in_step(bool condition) {
 #endif
 }
 
+// A number that all lanes agree on. Knowing that, the compiler keeps it out of their own registers.
+__device__ __forceinline__ int in_common(int number) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kWholeWarp, number);
+#else
+  return number;
+#endif
+}
+
 // Of the current device. If asking fails, so will the launch.
 inline int count_sms() {
   int device = 0, count = 1;

@@ -10,6 +10,7 @@
 #include "kernels/launch.cuh"
 #include "kernels/row_filter.cuh"
 #include "kernels/row_loader.cuh"
+#include "kernels/slicing.cuh"
 
 namespace jaxgpu {
 namespace {
@@ -23,6 +24,7 @@ struct Plan {
   Tiling tall, low;
   uint32_t tall_samples;
   int shared_bytes;
+  Slicing slicing;
 
   __device__ __forceinline__ Tile operator[](uint32_t block) const {
     const uint32_t tall_blocks = tall.count();
@@ -178,8 +180,15 @@ __global__ __maxnreg__(kSlots == 2 ? 56
   constexpr int kChannels = Weights::kChannels, kPixelBytes = kChannels * sizeof(T);
   constexpr int kRows = rows_at_once(kChannels);
   Tables& tables = *shared<Tables>(0);
-  const Tile tile = plan[blockIdx.x];
+  Tile tile = plan[blockIdx.x];
   const Image image = p.source[tile.plane];
+  if (p.source.packed) {
+    const float scale = BoxFilter(p, tile.plane, 0, image.width).scale();
+    if (scale > plan.slicing.fair_scale) tile = plan.slicing(tile, scale, p.target.size.height);
+    if (tile.height <= 0 || tile.width <= 0) return;
+    tile = {tile.plane, in_common(tile.y), in_common(tile.x), in_common(tile.height),
+            in_common(tile.width)};
+  }
   fill_tables(tables, p, tile, image.height);
   // Threads beyond the tile repeat its last pixel, which spares the rest a test.
   const int x = tile.x + min(static_cast<int>(threadIdx.x), tile.width - 1);
@@ -217,6 +226,7 @@ __global__ __maxnreg__(kSlots == 2 ? 56
   const int room = stage_bytes - filter.bytes_of_taps() - 2 * kVectorBytes;
   const int stage_rows = static_cast<int>(__fdividef(room, pitch)) & -kRows;
   if (stage_rows < kRows || filter.has_too_many_taps()) {
+    if (static_cast<int>(threadIdx.x) >= tile.width) return;
     column.set_gain(1, reach.live);
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
@@ -286,10 +296,23 @@ float bytes_for(const ResizeParams& p, Guess across, Guess down, Size tile) {
 
 int tallest_tile(const ResizeParams& p, Guess down) {
   // The tiles of a packed batch's largest image must not finish long after the rest.
-  if (p.source.packed) return clamp(p.target.size.height / 28, 8, 24);
+  if (p.source.packed) return clamp(p.target.size.height / 22, 8, 24);
   if (down.scale >= 1) return p.source.format.channels == 1 ? kMaxDescentRows : 48;
   // Enlarging wide pixels waits on memory, which prefers blocks to write close together.
   return p.target.format.bytes() > 8 ? 24 : kMaxDescentRows;
+}
+
+Slicing plan_slicing(const ResizeParams& p, Guess across, Guess down, Size tile, int bytes) {
+  const int rows = p.target.size.height;
+  Slicing slicing = {across.scale, tile.height, ceil_div(rows, tile.height)};
+  for (; bytes_for(p, across, down, tile) <= bytes; across = across * 1.1f, down = down * 1.1f) {
+    slicing.fair_scale = across.scale;
+  }
+  while (slicing.most_slices < slicing.tiles && slicing.height_of(slicing.most_slices + 1, rows) <=
+                                                    std::min(kMaxDescentRows, tile.width)) {
+    ++slicing.most_slices;
+  }
+  return slicing;
 }
 
 template <class Weights>
@@ -304,25 +327,30 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
   // Tall tiles share the set-up, but a batch should give each SM several. A small batch gets no
   // more than run at once, as a few left over would take as long again.
   constexpr int kManyBlocks = 1024, kLowBlocks = 800, kBlocksPerSm = 4;
-  constexpr int kLeastRows = 4, kFairRows = 12, kMostRowsOfSmall = 16;
+  constexpr int kFairRows = 12, kMostRowsOfSmall = 16;
+  // The more that a resize shrinks, the fewer rows are worth a set-up.
+  const int least_rows = down.scale > 4 ? 1 : down.scale > 1 ? 2 : 4;
   const int64_t strips = p.target.samples * ceil_div(size.width, width);
   const int at_once = kBlocksPerSm * count_sms() / std::max<int64_t>(strips, 1);
   const bool small = at_once && size.height <= at_once * kMostRowsOfSmall;
-  const int64_t wanted = small ? std::max(ceil_div(size.height, at_once), kLeastRows)
+  const int64_t wanted = small ? std::max(ceil_div(size.height, at_once), least_rows)
                                : std::max<int64_t>(strips * size.height / kManyBlocks, kFairRows);
   // Each row takes a thread to set up.
   const int height =
       even_split(size.height, std::min<int64_t>({wanted, tallest_tile(p, down), width}), 1);
   const Size low = {even_split(size.height, height / 3, 1), width};
-  const int64_t low_blocks = !small && height > kFairRows && down.scale >= 1 ? kLowBlocks : 0;
+  const bool ends_low = !small && !p.source.packed && height > kFairRows && down.scale >= 1 &&
+                        p.source.format.channels > 1;
+  const int64_t low_blocks = ends_low ? kLowBlocks : 0;
   const int64_t low_samples =
       std::min(low_blocks / std::max<int64_t>(Tiling(1, size, low).count(), 1), p.target.samples);
   const uint32_t tall_samples = p.target.samples - low_samples;
 
   const int least = p.source.packed ? kRoomyBytes : kLeastBytesPerThread * width;
   const int bytes = clamp<float>(bytes_for(p, across, down, {height, width}), least, kSharedLimit);
-  const Plan plan = {Tiling(tall_samples, size, {height, width}), Tiling(low_samples, size, low),
-                     tall_samples, bytes};
+  const Plan plan = {
+      Tiling(tall_samples, size, {height, width}), Tiling(low_samples, size, low), tall_samples,
+      bytes, p.source.packed ? plan_slicing(p, across, down, {height, width}, bytes) : Slicing{}};
   return launch(slots_of(p.method) == 2 ? resize_columns<Weights, 2> : resize_columns<Weights, 4>,
                 {plan.tall.count() + plan.low.count(), width, bytes}, stream, p, plan);
 }

@@ -70,17 +70,21 @@ class RowFilter {
   __device__ __forceinline__ RowFilter(const BoxFilter& filter, int left, int right, int pixels)
       : left_(left),
         right_(right),
+        pixels_(pixels),
         taps_(min(filter.most_taps(), right - left + 1)),
         on_grid_((right - left + 1) * kPixelBytes >= kFarBytes * pixels),
         groups_(ceil_div(min(taps_, int{Weights::kMaxTaps}) + on_grid_ * (Weights::kTaps - 1),
                          int{Weights::kTaps})) {}
 
   __device__ bool has_too_many_taps() const { return taps_ > Weights::kMaxTaps; }
-  __device__ int bytes_of_weights() const { return groups_ * blockDim.x * sizeof(Group); }
+  __device__ int bytes_of_weights() const {
+    return round_up<int>(groups_ * pixels_ * sizeof(Group), kVectorBytes);
+  }
   // Taps that weigh nothing may lie this far beyond a row.
   __device__ int bytes_of_taps() const { return groups_ * kGroupBytes; }
 
   // Stores the weights of the thread's pixel, and returns the gain that makes values of its sums.
+  // Threads beyond the last pixel share its weights, so a barrier must come before `sums`.
   __device__ __forceinline__ float weigh(const BoxFilter& filter, const Reach& reach, Shared to) {
     int first_tap = clamp(reach.first, left_, right_);
     if (on_grid_) {
@@ -90,7 +94,8 @@ class RowFilter {
     }
     offset_ = (first_tap - left_) * kPixelBytes, second_at_ = following(first_at_);
     const int last_tap = reach.live ? min(reach.last, right_) : -1;
-    weights_ = shared<Group>(to) + threadIdx.x;
+    const int thread = threadIdx.x;
+    weights_ = shared<Group>(to) + min(thread, pixels_ - 1);
     float total = 0;
     filter.with_shape([&](auto shape) {
 #pragma unroll 1
@@ -102,10 +107,11 @@ class RowFilter {
           const bool counts = tap >= reach.first && tap <= last_tap;
           weights[i] = counts ? shape(tap - reach.whole - reach.fraction) : 0;
         }
-        weights_[g * blockDim.x] = Weights::group(weights, total);
+        const Group group = Weights::group(weights, total);
+        if (g == 0) first_group_ = group;
+        if (thread < pixels_) weights_[g * pixels_] = group;
       }
     });
-    first_group_ = *weights_;
     return Weights::kSumGain / total;
   }
 
@@ -114,18 +120,23 @@ class RowFilter {
   __device__ __forceinline__ auto sums(Rows rows) const {
     typename Weights::Sums sums[kRows] = {};
     const auto add_group = [&](Group weights, int at) {
+      constexpr int kAlign = kPixelBytes & -kPixelBytes;
+      Words<kChannels> words[kRows];
 #pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        constexpr int kAlign = kPixelBytes & -kPixelBytes;
-        Weights::add(sums[r], weights,
-                     read_bytes<kGroupBytes, kAlign, true>(rows[r] + offset_ + at));
-      }
+      for (int r = 0; r < kRows; ++r)
+        words[r] = read_bytes<kGroupBytes, kAlign, true>(rows[r] + offset_ + at);
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) Weights::add(sums[r], weights, words[r]);
     };
-    add_group(first_group_, first_at_);
-    const Group* group = weights_;
+    if (kPixelBytes == 1 && in_step(!on_grid_)) {
+      if constexpr (kPixelBytes == 1) add_words(sums, rows);
+    } else {
+      add_group(first_group_, first_at_);
+      const Group* group = weights_;
 #pragma unroll 1
-    for (int at = second_at_; in_step(at != first_at_); at = following(at)) {
-      add_group(*(group += blockDim.x), at);
+      for (int at = second_at_; in_step(at != first_at_); at = following(at)) {
+        add_group(*(group += pixels_), at);
+      }
     }
     Values<Values<float, kChannels>, kRows> floats;
 #pragma unroll
@@ -141,11 +152,34 @@ class RowFilter {
   // read the same words, and the rest are evenly spaced.
   static constexpr int kFarBytes = 14;
 
+  // A group of single bytes ends in the word that the next begins in, which is loaded once.
+  template <int kRows>
+  __device__ __forceinline__ void add_words(typename Weights::Sums (&sums)[kRows],
+                                            Rows rows) const {
+    const uint32_t* words[kRows];
+    uint32_t low[kRows];
+#pragma unroll
+    for (int r = 0; r < kRows; ++r)
+      words[r] = shared<uint32_t>((rows[r] + offset_) & -4), low[r] = *words[r];
+    const auto add_group = [&](Group weights, int number) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        const uint32_t high = words[r][number + 1];
+        Weights::add(sums[r], weights, {word_at(low[r], high, rows[r] + offset_)});
+        low[r] = high;
+      }
+    };
+    add_group(first_group_, 0);
+#pragma unroll 1
+    for (int number = 1; in_step(number < groups_); ++number)
+      add_group(weights_[number * pixels_], number);
+  }
+
   __device__ int following(int at) const {
     return at + kGroupBytes < bytes_of_taps() ? at + kGroupBytes : 0;
   }
 
-  int left_, right_, taps_;
+  int left_, right_, pixels_, taps_;
   bool on_grid_;
   int groups_;
   // In bytes: of the first tap in a row, and of two groups from there.

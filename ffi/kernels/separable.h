@@ -49,6 +49,8 @@ cudaError_t launch_blur(const BlurParams& params, cudaStream_t stream);
 // work, and any values give the right result.
 struct Guess {
   float scale, taps;
+
+  Guess operator*(float factor) const { return {scale * factor, taps * factor}; }
 };
 
 // The fast paths of `launch_resize` and `launch_blur`.

@@ -12,7 +12,7 @@
 namespace jaxgpu {
 namespace {
 
-constexpr int kThreads = 128, kMaxThreads = 512;
+constexpr int kThreads = 128;
 
 // How many pixels of its strip a thread has the registers for.
 template <class Sampler>
@@ -205,17 +205,21 @@ template <class Sampler>
 cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
   const int result_bytes = p.target.format.bytes();
   const int widest = std::max(Sampler::kBytes, result_bytes);
-  const Size tile = {widest == 1 ? 96 : widest <= 8 ? 48 : 16, widest <= 4 ? 64 : 32};
-  const Tiling tiling(p.target.samples, p.target.size, tile);
-  // Few tiles need more threads, in shorter strips. The tiles stay, and so does every result.
-  constexpr int kManyThreads = 1 << 16;
-  int threads = kThreads, strip = tile.height * tile.width / threads;
-  while (tiling.count() * threads < kManyThreads && threads < kMaxThreads &&
-         strip % (2 * kRowsAtOnce<Sampler>) == 0) {
-    threads *= 2, strip /= 2;
+  constexpr int kRows = kRowsAtOnce<Sampler>;
+  int width = widest <= 4 ? 64 : 32;
+  int strip = widest == 1 ? 54 / kRows * kRows : widest <= 4 ? 24 : widest <= 8 ? 12 : 4;
+  const auto tile_size = [&] { return Size{strip * kThreads / width, width}; };
+  // A small batch waits on its longest strip, so it gets smaller tiles.
+  constexpr int kManyTiles = 256;
+  while (strip > kRows &&
+         Tiling(p.target.samples, p.target.size, tile_size()).count() < kManyTiles) {
+    strip = round_up(strip / 2, kRows), width = 32;
   }
-  // Room for the tile's bounding box under any rotation, shrunk a little.
-  const int side = (tile.height + tile.width) * 4 / 5 + Sampler::kTaps;
+  const Size tile = tile_size();
+  const Tiling tiling(p.target.samples, p.target.size, tile);
+  // Room for the tile's bounding box under any rotation, shrunk a little. Single bytes leave enough
+  // for more.
+  const int side = (tile.height + tile.width) * (widest == 1 ? 19 : 16) / 20 + Sampler::kTaps;
   const int source_bytes = side * loaded_pitch(side * Sampler::kBytes, 0);
   const int result_pitch = tile.width * result_bytes;
   const TilePlan plan = {tiling,
@@ -224,7 +228,7 @@ cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
                          result_pitch,
                          tile.height * result_pitch,
                          source_bytes};
-  const Grid grid = {tiling.count(), threads, plan.source_offset + loaded_bytes(1, source_bytes)};
+  const Grid grid = {tiling.count(), kThreads, plan.source_offset + loaded_bytes(1, source_bytes)};
   if constexpr (Sampler::kTaps == 2) {
     if (p.antialias) return launch(warp_tiles<Sampler, true>, grid, stream, p, plan);
   }

@@ -22,6 +22,39 @@ struct Window {
   }
 };
 
+// Sets the bytes of the vector at `vector` that lie before `begin`, or from `end` on, to `word`'s.
+__device__ __forceinline__ void fill_around(Shared vector, Shared begin, Shared end,
+                                            uint32_t word) {
+  auto words = read_bytes<kVectorBytes, kVectorBytes>(vector);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const auto from = [&](Shared at) {
+      return __funnelshift_lc(0, UINT32_MAX, 8 * max(at - vector - 4 * i, 0));
+    };
+    const uint32_t kept = from(begin) & ~from(end);
+    words.word[i] = (words.word[i] & kept) | (word & ~kept);
+  }
+  write_words(shared<uint8_t>(vector), words);
+}
+
+// Repeats `word` over a staged row of `bytes`, except from `begin` to `end`.
+__device__ __forceinline__ void fill_row(Shared row, int bytes, Shared begin, Shared end,
+                                         uint32_t word) {
+  const auto fill = [&](Shared at, Shared stop) {
+#pragma unroll 1
+    for (at &= -kVectorBytes; at < stop; at += kVectorBytes) {
+      *shared<uint4>(at) = {word, word, word, word};
+    }
+  };
+  if (begin == end) return fill(row, row + bytes);
+  fill(row, begin & -kVectorBytes);
+  if (begin > row) fill_around(begin & -kVectorBytes, begin, end, word);
+  if (end < row + bytes) {
+    fill_around(end & -kVectorBytes, begin, end, word);
+    fill(end + kVectorBytes, row + bytes);
+  }
+}
+
 // The whole block calls it, and may then read the rows. A pixel is `units` of `Unit`, and `fill`
 // gives the first four of a constant border, which then repeat. The image has pixels, unless the
 // window has none.
@@ -49,6 +82,23 @@ __device__ __forceinline__ Rows stage_window(Shared to, const Image& image, cons
 #pragma unroll
   for (int u = 0; u < 4; ++u) {
     if (u < units) constant[u] = fill(u);
+  }
+  if constexpr (sizeof(Unit) <= 4) {
+    // A fill that is the same in every channel, as most are, goes in whole vectors.
+    bool is_grey = border == Border::kConstant;
+#pragma unroll
+    for (int u = 1; u < 4; ++u) is_grey &= u >= units || constant[u] == constant[0];
+    if (is_grey) {
+      const uint32_t word = constant[0] * (UINT32_MAX / Unit(-1));
+#pragma unroll 1
+      for (int row = threadIdx.x; row < window.height; row += blockDim.x) {
+        const int kept = row >= above && row < above + inner.height ? inner.width : 0;
+        const Shared begin = staged[row] + before * bytes;
+        fill_row(staged[row], window.width * bytes, begin, begin + kept * bytes, word);
+      }
+      __syncthreads();
+      return staged;
+    }
   }
 #pragma unroll 1
   for (int row = threadIdx.x / kLanes; row < window.height; row += blockDim.x / kLanes) {
