@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxgpu as jg
-from helpers import DTYPES, assert_agree, assert_gradients_agree, gradients_of, plain, scale_of
+from helpers import DTYPES, assert_agree, assert_gradients_agree, gradients_of, noise, plain
 from timing import announce_copy_rate, microseconds
 from workloads import KINK_TOLERANCE, flags, matrices
 
@@ -41,8 +43,7 @@ class Batch:
         shape = self.height, self.width, self.channels
         if self.nv12:
             shape = self.height // 2 * 3, self.width // 2 * 2, 1
-        sample = jax.random.uniform(jax.random.key(0), shape) * scale_of(self.dtype)
-        x = jnp.tile(sample.astype(self.dtype), (self.count, 1, 1, 1))
+        x = jnp.tile(noise(np.random.default_rng(0), shape, self.dtype), (self.count, 1, 1, 1))
         sizes = jnp.tile(jnp.array(shape[:2]), (self.count, 1))
         if self.container is jg.Packed:
             offsets = jnp.arange(self.count) * self.height * self.width
@@ -61,6 +62,9 @@ class Row:
     containers: tuple[Any, ...] = CONTAINERS[:1]
     dtypes: Sequence[str] = tuple(DTYPES)
     compare: Callable[[Any, Any], None] = lambda got, expected: assert_agree(got, expected, 2e-3)
+
+    def arguments(self, batch: Batch) -> tuple[Any, ...]:
+        return batch.make(), *self.parameters(batch)
 
     def variants(self) -> Iterator[tuple[str, Batch]]:
         own = self.listed
@@ -162,19 +166,37 @@ ROWS = [
 ]
 
 
-def sweep(row: Row, rate: float) -> int:
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    name: str
+    batch: Batch
+    # Programs that are being compiled.
+    ours: Future[Any]
+    theirs: Future[Any] | None
+
+
+def prepare(row: Row, pool: Executor) -> Iterator[Variant]:
+    for name, batch in row.variants():
+        types = jax.eval_shape(functools.partial(row.arguments, batch))
+        call = jax.jit(functools.partial(row.call, batch))
+        ours = call.lower(*types)
+        # Plain JAX's intermediates would not fit beside a larger batch, and an op with no kernel
+        # would only be timed against itself.
+        compared = batch.count <= row.listed.count and "@jaxgpu_" in ours.as_text()
+        theirs = pool.submit(plain(call.lower, *types).compile) if compared else None
+        yield Variant(name, batch, pool.submit(ours.compile), theirs)
+
+
+def sweep(row: Row, variants: Sequence[Variant], rate: float) -> int:
     """Prints a line for each variant, and returns how many are cliffs."""
     cliffs, of_row = 0, None
-    for name, batch in row.variants():
-        arguments = batch.make(), *row.parameters(batch)
-        call = jax.jit(lambda *arguments, batch=batch: row.call(batch, *arguments))
-        ours = call.lower(*arguments).compile()
-        memory = ours.memory_analysis()
+    for variant in variants:
+        name, batch, ours = variant.name, variant.batch, variant.ours.result()
+        arguments, memory = row.arguments(batch), ours.memory_analysis()
         floor = (memory.argument_size_in_bytes + memory.output_size_in_bytes) / rate
         time, in_jax = time_of(ours, arguments), None
-        # Plain JAX's intermediates would not fit beside a larger batch.
-        if batch.count <= row.listed.count:
-            theirs = plain(call.lower, *arguments).compile()
+        if variant.theirs:
+            theirs = variant.theirs.result()
             row.compare(last_sample(ours(*arguments)), last_sample(theirs(*arguments)))
             in_jax = time_of(theirs, arguments)
         of_row = of_row or time / floor
@@ -185,7 +207,7 @@ def sweep(row: Row, rate: float) -> int:
             "memory": memory.temp_size_in_bytes > memory.output_size_in_bytes,
         }
         cliff = ", ".join(fault for fault, found in faults.items() if found)
-        cells = f"{time:.0f}", f"{time / floor:.2f}", f"{in_jax / time:.1f}x" if in_jax else ""
+        cells = f"{time:.1f}", f"{time / floor:.2f}", f"{in_jax / time:.1f}x" if in_jax else ""
         print(f"| {row.name} | {name} | {' | '.join(cells)} | {cliff} |", flush=True)
         cliffs += bool(cliff)
     return cliffs
@@ -203,9 +225,13 @@ def main() -> None:
     by_name = {row.name: row for row in ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
-    names, rate = parser.parse_args().only, announce_copy_rate()
+    rows, rate = [by_name[name] for name in parser.parse_args().only], announce_copy_rate()
+    # All is compiled before anything is timed, as compiling may use the GPU.
+    with ThreadPoolExecutor() as pool:
+        prepared = [list(prepare(row, pool)) for row in rows]
     print("\n| Row | Variant | jaxgpu | / floor | Over JAX | Cliff |\n|---|---|--:|--:|--:|---|")
-    print(f"\n{sum(sweep(by_name[name], rate) for name in names)} cliffs.")
+    cliffs = sum(sweep(row, variants, rate) for row, variants in zip(rows, prepared, strict=True))
+    print(f"\n{cliffs} cliffs in {sum(map(len, prepared))} variants.")
 
 
 if __name__ == "__main__":
