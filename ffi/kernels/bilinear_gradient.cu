@@ -285,7 +285,7 @@ template <int kChannels>
 constexpr int kWindowBytes = kCapacity * (sizeof(Sum<kChannels>) + sizeof(uint32_t));
 
 template <class T, int kChannels>
-__global__ __launch_bounds__(kThreads, kChannels == 1 ? 9 : 7) void spread_cells(
+__global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
     const __grid_constant__ SamplingGradientParams g, const __grid_constant__ Plan plan) {
   const SamplingParams& p = g.op;
   const bool for_geometry = g.coords || g.matrix,
