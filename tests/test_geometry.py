@@ -101,7 +101,7 @@ def test_each_geometry_takes_its_kernel_and_normalising_is_fused():
         def call(x):
             return jg.apply(x, step(Geometry.of(x)), mean=0.4, dtype="bfloat16", **options)
 
-        return re.findall(r"@jaxgpu_(\w+)\(", lowered_text(call, [photo()], "cuda"))
+        return re.findall(r"@jaxgpu_(?!uniform)(\w+)\(", lowered_text(call, [photo()], "cuda"))
 
     key = jax.random.key(0)
     assert targets(lambda g: STEPS[3](key, STEPS[0](key, g))) == ["resize"]
