@@ -103,6 +103,7 @@ def map_coordinates(
     check_choice("mode", mode, tuple(_SCIPY_BORDERS))
     if order not in (0, 1):
         raise ValueError(f"order must be 0 or 1; got {order!r}. jaxgpu.sample has cubic methods.")
+    order = int(order)
     array: Any = as_array("input", input)
     indices = [as_real("coordinates", each) for each in coordinates]
     if len(indices) != array.ndim:

@@ -1,5 +1,6 @@
 """Well-known augmentations as one call each. To change one, copy its few lines.
-`split` and `uniform` stand for those of `jax.random`, and give the same draws.
+
+`split` and `uniform` there stand for those of `jax.random`, and give the same draws.
 
 They take an array or a `Padded`, and all but `cameras` and `padded_shift` a `Packed`. Results are
 bfloat16, normalised by ImageNet's mean and std, unless a recipe says otherwise.

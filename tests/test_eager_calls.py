@@ -17,6 +17,14 @@ CALLS = {
     "gaussian_blur": lambda x: jg.gaussian_blur(x, 0.3),
     "adjust_color": lambda x: jg.adjust_color(x, brightness=1.2),
 }
+# Each reads the number on the host, and hands its body no JAX array but the image.
+READ_ON_THE_HOST = {
+    "resize's size": lambda x, n: jg.resize(x, (n + 1, 3)),
+    "crop_resize's size": lambda x, n: jg.crop_resize(x, (0, 0, 3, 3), (n + 1, 3)),
+    "warp's size": lambda x, n: jg.warp(x, np.eye(2, 3), (n + 1, 3)),
+    "radius": lambda x, n: jg.gaussian_blur(x, 1.0, radius=n + 1),
+    "order": lambda x, n: jg.compat.map_coordinates(x[0], np.float32([[0.25], [0], [0]]), n),
+}
 
 
 def filled(x, fill):
@@ -104,6 +112,14 @@ def test_arrays_that_are_cast_or_looked_at_are_not_remembered():
         assert np.count_nonzero(got) == (3 if sigma < 1 else 9)
     for flag in (0, 0, 1):
         assert jg.flip(x[:, :5], horizontal=jnp.int32(flag))[0, 0, 0] == flag
+
+
+@pytest.mark.parametrize("name", READ_ON_THE_HOST)
+def test_a_number_in_a_jax_array_is_read_anew_by_every_call(name):
+    call, x = READ_ON_THE_HOST[name], jnp.arange(96.0).reshape(2, 4, 4, 3) ** 2
+    assert not np.array_equal(call(x, 0), call(x, 1))
+    for number in (0, 0, 1):
+        np.testing.assert_array_equal(call(x, jnp.int32(number)), call(x, number), strict=True)
 
 
 def test_a_call_is_checked_again_once_x64_is_on():

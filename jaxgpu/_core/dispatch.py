@@ -70,7 +70,8 @@ def op_body(static_argnums: int | Sequence[int] = ()) -> Callable[[Any], Callabl
 def remembered(op: Callable[_P, _R]) -> Callable[_P, _R]:
     """Skips the checks of an op, which ends by calling its body, for arguments that it has seen.
 
-    JAX arrays count by their types, so the op must look at their values only through `values_of`.
+    JAX arrays count by their types. So a call is remembered only if its body is handed every one of
+    them, and the op must look at the values of those only through `values_of`.
     """
 
     @functools.wraps(op)
@@ -146,6 +147,9 @@ def _watch(key: Any, arrays: list[jax.Array], call: Callable[[], _R]) -> _R:
         return result
     jitted, given, _ = events[0]
     places = [(place, numbers[id(arg)]) for place, arg in enumerate(given) if id(arg) in numbers]
+    # An array that the body is not handed, such as a size, was read on the host.
+    if len({number for _, number in places}) < len(arrays):
+        return result
     args = [None if id(arg) in numbers else arg for arg in given]
     uploads = [arg for arg in args if isinstance(arg, jax.Array | np.ndarray)]
     if set(map(id, uploads)) <= set(map(id, list(_uploaded.values()))):
