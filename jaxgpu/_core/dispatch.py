@@ -136,18 +136,13 @@ def _watch(key: Any, arrays: list[jax.Array], call: Callable[[], _R]) -> _R:
         result = call()
     finally:
         _notes.events = outer
-    numbers = {id(array): number for number, array in enumerate(arrays)}
-    # An array that is given twice does not show which of its places went where.
-    if (
-        len(events) != 1
-        or not events[0]
-        or events[0][2] is not result
-        or len(numbers) < len(arrays)
-    ):
+    if len(events) != 1 or not events[0] or events[0][2] is not result:
         return result
     jitted, given, _ = events[0]
+    numbers = {id(array): number for number, array in enumerate(arrays)}
     places = [(place, numbers[id(arg)]) for place, arg in enumerate(given) if id(arg) in numbers]
-    # An array that the body is not handed, such as a size, was read on the host.
+    # An array that the body is not handed, such as a size, was read on the host. One that is
+    # given twice has a single number, and does not show which of its places went where.
     if len({number for _, number in places}) < len(arrays):
         return result
     args = [None if id(arg) in numbers else arg for arg in given]
