@@ -2,8 +2,8 @@
 
 import statistics
 import time
-import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,15 +11,21 @@ import jax.numpy as jnp
 
 import jaxgpu as jg
 
-CALLS, ROUNDS, SIZE = 200, 9, (224, 224)
+CALLS, ROUNDS, SIZE = 100, 25, (224, 224)
 
 
-def microseconds(call: Callable[[], Any]) -> float:
-    def one_round() -> None:
-        jax.block_until_ready([call() for _ in range(CALLS)])
+def microseconds(*calls: Callable[[], Any]) -> list[float]:
+    """The calls take turns, so that a host's changes of pace reach them all."""
 
-    one_round()
-    return 1e6 / CALLS * statistics.median(timeit.repeat(one_round, number=1, repeat=ROUNDS))
+    def one_round(call: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        for _ in range(CALLS):
+            result = call()
+        jax.block_until_ready(result)
+        return 1e6 / CALLS * (time.perf_counter() - start)
+
+    rounds = [[one_round(call) for call in calls] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def eager_calls() -> None:
@@ -27,25 +33,25 @@ def eager_calls() -> None:
     x, key = jnp.zeros((2, 512, 640, 3), "uint8"), jax.random.key(0)
     flags, matrix, box = jnp.array([True, False]), jnp.eye(3), jnp.array([0.0, 0, 300, 300])
     points, geometry = jnp.ones((2, 224, 224, 2)), jg.Geometry.of(x).transform(matrix)
-    add_one = jax.jit(lambda x: x + 1)
-    calls = {
-        "flip": lambda: jg.flip(x, horizontal=flags),
-        "convert_color": lambda: jg.convert_color(x, "rgb", "ycbcr"),
-        "warp": lambda: jg.warp(x, matrix),
-        "sample": lambda: jg.sample(x, points),
-        "resize": lambda: jg.resize(x, SIZE),
-        "crop_resize": lambda: jg.crop_resize(x, box, SIZE, mean=(0.5, 0.4, 0.3), std=0.2),
-        "gaussian_blur": lambda: jg.gaussian_blur(x, 0.3),
-        "adjust_color": lambda: jg.adjust_color(x, brightness=1.2),
-        "apply": lambda: jg.apply(x, geometry, antialias=False),
-        "random.resized_crop": lambda: jg.random.resized_crop(key, geometry, SIZE),
-        "recipes.imagenet_train": lambda: jg.recipes.imagenet_train(key, x),
+    calls: dict[str, tuple[Any, ...]] = {
+        "flip": (lambda x, flags: jg.flip(x, horizontal=flags), x, flags),
+        "convert_color": (lambda x: jg.convert_color(x, "rgb", "ycbcr"), x),
+        "warp": (jg.warp, x, matrix),
+        "sample": (jg.sample, x, points),
+        "resize": (lambda x: jg.resize(x, SIZE), x),
+        "crop_resize": (lambda *a: jg.crop_resize(*a, SIZE, mean=(0.5, 0.4, 0.3), std=0.2), x, box),
+        "gaussian_blur": (lambda x: jg.gaussian_blur(x, 0.3), x),
+        "adjust_color": (lambda x: jg.adjust_color(x, brightness=1.2), x),
+        "apply": (lambda *a: jg.apply(*a, antialias=False), x, geometry),
+        "random.resized_crop": (lambda *a: jg.random.resized_crop(*a, SIZE), key, geometry),
+        "recipes.imagenet_train": (jg.recipes.imagenet_train, key, x),
     }
-    least = microseconds(lambda: add_one(x))
-    print(f"A jitted x + 1 takes {least:.0f} us. Eagerly:")
-    for name, call in calls.items():
-        taken = microseconds(call)
-        print(f"  {name}: {taken:.0f} us, {taken / least:.1f}x")
+    print("Over the time of a jitted x + 1:")
+    add_one = partial(jax.jit(lambda x: x + 1), x)
+    for name, (call, *args) in calls.items():
+        ways = partial(call, *args), partial(jax.jit(call), *args)
+        least, eager, jitted = microseconds(add_one, *ways)
+        print(f"  {name}: {eager / least:.2f} eager, {jitted / least:.2f} jitted ({least:.0f} us)")
 
 
 def first_calls() -> None:

@@ -11,7 +11,7 @@ from jaxgpu._core.matrices import broadcasting
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_COMPILABLE = (int, float, str, type, np.dtype, jax.Array)
+_CONSTANTS = (int, float, str, type, np.dtype)
 
 
 def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -22,29 +22,29 @@ def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """
     function = broadcasting(function)
 
-    def rebuilt(arrays: Sequence[Any], structure: Any, constants: Sequence[Any]) -> _R:
-        pairs = zip(arrays, constants, strict=True)
-        args, kwargs = structure.unflatten(value if a is None else a for a, (_, value) in pairs)
+    def rebuilt(structure: Any, constants: Sequence[Any], *arrays: jax.Array) -> _R:
+        rest = iter(arrays)
+        leaves = [next(rest) if constant is None else constant[1] for constant in constants]
+        args, kwargs = structure.unflatten(leaves)
         return function(*args, **kwargs)
 
     rebuilt.__name__ = function.__name__
-    jitted = jax.jit(rebuilt, static_argnums=(1, 2))
+    jitted = jax.jit(rebuilt, static_argnums=(0, 1))
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        leaves, structure = jax.tree.flatten((args, kwargs))
-        if not all(map(_can_compile, leaves)):
-            return function(*args, **kwargs)
-        arrays = [leaf if isinstance(leaf, jax.Array) else None for leaf in leaves]
-        # With their types, as 1, 1.0 and True are equal but are not accepted in the same places.
-        constants = tuple(
-            (type(leaf), leaf) if array is None else (None, None)
-            for leaf, array in zip(leaves, arrays, strict=True)
-        )
-        return jitted(arrays, structure, constants)
+        leaves, structure = jax.tree_util.tree_flatten((args, kwargs))
+        arrays: list[jax.Array] = []
+        constants: list[Any] = []
+        for leaf in leaves:
+            if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+                arrays.append(leaf)
+                constants.append(None)
+            elif isinstance(leaf, _CONSTANTS):
+                # 1, 1.0 and True are equal, but are not accepted in the same places.
+                constants.append((type(leaf), leaf))
+            else:
+                return function(*args, **kwargs)
+        return jitted(structure, tuple(constants), *arrays)
 
     return wrapper
-
-
-def _can_compile(leaf: Any) -> bool:
-    return isinstance(leaf, _COMPILABLE) and not isinstance(leaf, jax.core.Tracer)

@@ -120,7 +120,8 @@ def _describe(value: Any, arrays: list[jax.Array]) -> Any:
         raise _UnusualError
     if isinstance(value, jax.Array):
         arrays.append(value)
-        return jax.typeof(value)
+        # `jax.typeof` takes twenty times as long.
+        return value.aval
     if (kind is np.ndarray or isinstance(value, np.number)) and value.nbytes <= _MOST_BYTES:
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, type | np.dtype):
