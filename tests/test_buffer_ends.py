@@ -9,6 +9,7 @@ import pytest
 
 import jaxgpu as jg
 from helpers import assert_agree, assert_same_bits, cotangent_for, gradients_of, noise, unit
+from jaxgpu._core import lowering
 
 HEIGHT, WIDTH = 35, 67
 CENTRES = np.moveaxis(np.indices((HEIGHT, WIDTH), "float32")[::-1], 0, -1) + 0.5
@@ -49,6 +50,14 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
         assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_gathered_gradients_of_an_identity(rng, monkeypatch, channels):
+    monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
+    x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, channels), "float16")
+    got, _ = jax.jit(gradients_of(jg.warp))(cotangent, x, np.eye(3, dtype="float32"))
+    assert_same_bits(got, cotangent)
+
+
 @pytest.mark.parametrize("name", ["warp", "resize", "blur"])
 def test_deterministic_gradients_of_identities(rng, name):
     x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, 3))
@@ -69,7 +78,7 @@ def test_frames_there_and_back(rng, dtype):
 
 
 @formats
-@pytest.mark.parametrize("side", [7, 19, 23, 31, 131])
+@pytest.mark.parametrize("side", [7, 19, 23, 31, 131, 132])
 @pytest.mark.parametrize("container", [np.stack, jg.Packed.from_list], ids=["dense", "packed"])
 def test_resizing_flat_images_at_each_number_of_taps(rng, container, side, dtype, channels):
     colors = noise(rng, (3, 1, 1, channels), dtype)

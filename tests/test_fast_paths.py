@@ -1,5 +1,7 @@
 """Each fast path beside the general kernel, on both sides of every threshold that picks it."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -61,6 +63,41 @@ def test_resizing_at_every_scale(rng, source, channels, result, width, method):
 
     args = noise(rng, (83, width, channels), source), boxes_of_every_scale(rng, 83, width)
     assert_agree(call(*args), general(call)(*args), 1e-5 if result == "float32" else 5e-5)
+
+
+@pytest.mark.parametrize("method, antialias", [("linear", True), ("linear", False), ("area", True)])
+@pytest.mark.parametrize(
+    "source, shape, result, size",
+    [
+        # On both sides of a scale of 3 / 4, and of rows of whole runs of four elements.
+        ("uint8", (27, 30, 3), "uint8", (36, 40)),
+        ("uint8", (28, 30, 3), "uint8", (36, 40)),
+        ("uint8", (27, 30, 3), "uint8", (36, 41)),
+        ("uint8", (21, 11, 2), "bfloat16", (37, 42)),
+        ("uint8", (1, 1, 1), "float32", (37, 40)),
+        ("uint16", (9, 1, 4), "uint16", (37, 41)),
+        # Several tiles, whose rows come in several stages if the box is larger than the image.
+        ("uint8", (43, 61, 3), "float32", (131, 348)),
+        ("uint16", (43, 301, 1), "float16", (131, 1028)),
+    ],
+)
+def test_enlarging_integers(rng, source, shape, result, size, method, antialias):
+    def call(x, box):
+        options = {"method": method, "antialias": antialias, "dtype": result}
+        return jg.crop_resize(x, box, size, fill=0.25 * scale_of(source), **options)
+
+    own_scale = np.float32([[-2.3, -3.6, size[1] - 2.3, size[0] - 3.6], [size[1], size[0], 0, 0]])
+    boxes = np.vstack([boxes_of_every_scale(rng, *shape[:2]), own_scale, 1.02 * own_scale])
+    args = noise(rng, shape, source), boxes
+    assert_agree(call(*args), general(call)(*args), 1e-5 if result == "float32" else 5e-5)
+
+
+@pytest.mark.parametrize("fill", [7, -np.inf, np.nan])
+def test_enlarging_two_pixels_beside_any_fill(fill):
+    x = np.uint8([[[0], [204]]])
+    got = jg.crop_resize(x, (-1, 0, 3, 2), (4, 8), fill=fill, dtype="float32")
+    row = [fill / 255] * 2 + [0, 0.2, 0.6, 0.8] + [fill / 255] * 2
+    np.testing.assert_allclose(got[..., 0], [row, row, [fill / 255] * 8, [fill / 255] * 8], 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -185,7 +222,8 @@ def test_short_weights_keep_flat_images_exactly(dtype, method):
 @pytest.mark.parametrize("border", ["constant", "reflect"])
 @pytest.mark.parametrize("size", [(7, 16), (8, 15), (8, 16), (37, 45)])
 @pytest.mark.parametrize(
-    "dtype, channels", [("uint8", 3), ("bfloat16", 3), ("float32", 3), ("uint8", 1), ("float32", 1)]
+    "dtype, channels",
+    [("uint8", 3), ("bfloat16", 3), ("float32", 3), ("uint8", 1), ("float32", 1), ("float16", 4)],
 )
 def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border):
     def call(x, matrix, points):
@@ -202,6 +240,99 @@ def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border)
     cotangent = noise(rng, (len(matrices), *size, channels)) - 0.5
     got, expected = (jax.jit(gradients_of(f))(cotangent, *args) for f in (call, general(call)))
     assert_gradients_agree(got, expected)
+
+
+def matrices_to_gather_and_not():
+    """Sixty-fourths keep all kernels on the same side of every kink."""
+    affine = [
+        *(turned(d, s, (30.3, 20.1)) for d in (0, 10, 45, 90, 200) for s in (0.56, 0.82, 1, 2.8)),
+        # On both sides of the most that may be enlarged, and shrunk.
+        *(turned(0, s, (-3.25, 2)) for s in (0, 36 / 64, 37 / 64, 4, 4 + 1 / 64)),
+        *(turned(0, 1, shift) for shift in [(0, 0), (-60.5, 40), (500, 3), (3, -(2.0**23))]),
+        *np.float32([[[-1, 0, 70], [0, 1, 0]], [[1, 0.7, -9], [0, 1, 0]], [[1, 1, 0], [1, 1, 0]]]),
+    ]
+    others = [np.eye(3) * 2, [[1, 0, 0.3], [0, 1, 0.3], [2**-9, 0, 1]]]
+    return np.float32([*([*np.round(64 * m) / 64, [0, 0, 1]] for m in affine), *others])
+
+
+TO_GATHER_AND_NOT = matrices_to_gather_and_not()
+
+
+@pytest.fixture
+def as_large_batch(monkeypatch):
+    """Narrow gradients are then treated as those of a large batch."""
+    monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
+
+
+def assert_warp_gradients_agree(rng, x, size, as_batch=lambda x: x, **options):
+    def call(x, matrix):
+        result = jg.warp(as_batch(x), matrix, size, inverse=True, fill=0.3, **options)
+        return jax.tree.leaves(result)[0]
+
+    args = x, TO_GATHER_AND_NOT
+    cotangent = cotangent_for(rng, call, args)
+    got, expected = (jax.jit(gradients_of(f))(cotangent, *args) for f in (call, general(call)))
+    assert_gradients_agree(got, expected)
+
+
+@pytest.mark.parametrize(
+    "dtype, channels, size, options",
+    [
+        *((dtype, n, (67, 45), {}) for dtype in ("float16", "bfloat16") for n in (1, 3, 4)),
+        # On both sides of a third and of three times the source's pixels.
+        *(("float16", 3, size, {}) for size in [(17, 50), (16, 50), (102, 75), (103, 75)]),
+        ("float16", 3, None, {"dtype": "float32"}),
+        ("float16", 3, None, {"border": "edge"}),
+    ],
+)
+def test_gathered_gradients(rng, as_large_batch, dtype, channels, size, options):
+    x = noise(rng, (len(TO_GATHER_AND_NOT), 34, 75, channels), dtype)
+    assert_warp_gradients_agree(rng, x, size, **options)
+
+
+@pytest.mark.parametrize("size", [None, (40, 50)])
+def test_gathered_gradients_of_a_padded_batch(rng, as_large_batch, size):
+    sizes = np.int32(rng.integers(0, (35, 76), (len(TO_GATHER_AND_NOT), 2)))
+    sizes[1:4] = (34, 75), (0, 9), (1, 2)
+    x = noise(rng, (len(sizes), 34, 75, 3), "float16")
+    assert_warp_gradients_agree(rng, x, size, lambda x: jg.Padded(x, sizes))
+
+
+def test_a_gathered_cotangent_reaches_only_its_taps(as_large_batch):
+    cotangent = np.zeros((2, 40, 40, 1), "float16")
+    cotangent[:, 7, 33, 0] = 16, np.nan
+    # The centre of that pixel, (33.5, 7.5), goes to (31.75, 9).
+    matrix = np.float32([[0.75, 0.25, 4.75], [-0.25, 0.75, 11.75]])
+    gradients = jax.jit(gradients_of(lambda x: jg.warp(x, matrix, inverse=True)))
+    expected = np.zeros_like(cotangent)
+    expected[0, 8:10, 31:33, 0], expected[1, 8:10, 31:33] = [[6, 2], [6, 2]], np.nan
+    np.testing.assert_array_equal(gradients(cotangent, np.ones_like(cotangent))[0], expected)
+
+
+@pytest.mark.parametrize("border", ["constant", "reflect"])
+@pytest.mark.parametrize(
+    "dtype, shape, result",
+    [
+        ("uint8", (34, 75, 3), "float32"),
+        ("uint8", (34, 75, 3), "float16"),
+        ("uint16", (34, 75, 4), "float32"),
+        ("bfloat16", (34, 75, 3), "bfloat16"),
+        ("float32", (34, 75, 1), "float32"),
+        # Too narrow for any point to be inside.
+        ("float32", (34, 2, 3), "float32"),
+    ],
+)
+def test_the_gradient_of_a_matrix_alone(rng, dtype, shape, result, border):
+    x = noise(rng, shape, dtype)
+
+    def call(x, matrix):
+        return jg.warp(x, matrix, (37, 45), inverse=True, border=border, fill=0.3, dtype=result)
+
+    def by_matrix(call):
+        return jax.jit(gradients_of(functools.partial(call, x)))(cotangent, TO_GATHER_AND_NOT)
+
+    cotangent = cotangent_for(rng, call, (x, TO_GATHER_AND_NOT))
+    assert_gradients_agree(by_matrix(call), by_matrix(general(call)))
 
 
 IN_ROUNDS = {
@@ -258,6 +389,8 @@ def test_a_large_batch_has_other_blocks_and_the_same_result(rng):
         (lambda box: jg.crop_resize(image, box, (45, 5)), boxes),
         # On 132 SMs, all the tiles of 66 samples run at once, and those of 67 do not.
         *((lambda box: jg.crop_resize(image, box, (128, 40)), boxes[:n]) for n in (66, 67, 520)),
+        # Shrinking much, 88 samples have two tiles for each SM, and 89 have four.
+        *((lambda box: jg.crop_resize(image, box, (12, 5)), boxes[:n]) for n in (88, 89)),
     ]:
         got = call(parameters)
         assert_same_bits(got, np.broadcast_to(call(parameters[0]), got.shape))

@@ -1,20 +1,16 @@
-// Reverse mode of the linear sampling of one or three channels.
+// Reverse mode of the linear sampling of one, three or four channels.
 //
 // Atomic additions to global memory are what limits sampling_gradient.cu. Here a block adds its
 // tile's terms up in shared memory, and sends each sum on once. Floats have no native atomic
 // addition there, so its threads take turns instead.
-#include "kernels/cell.cuh"
-#include "kernels/gradients.cuh"
+#include "kernels/gathering.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/read_ahead.cuh"
+#include "kernels/slopes.cuh"
 #include "kernels/window.cuh"
 
 namespace jaxgpu {
 namespace {
-
-// A warp takes 8 columns of a strip, as 4 layers of lanes that each have every fourth row.
-constexpr int kWarpColumns = 8, kLayers = kWarpSize / kWarpColumns, kRows = kStripRows / kLayers;
-constexpr int kTileWidth = 32, kThreads = kTileWidth * kLayers;
 
 // Where more points than this share their taps, the rest add their terms to global memory.
 constexpr int kMaxTurns = 8;
@@ -80,9 +76,6 @@ __device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& 
 }
 
 template <int kChannels>
-using Color = Values<float, kChannels>;
-
-template <int kChannels>
 __device__ __forceinline__ void add_to_gradient(float* pixel, float weight,
                                                 const Color<kChannels>& cotangent) {
 #pragma unroll
@@ -93,12 +86,27 @@ __device__ __forceinline__ void add_to_gradient(float* pixel, float weight,
 template <int kChannels>
 using Sum = Elements<float, kChannels == 3 ? 4 : kChannels>;
 
-// As much of the window under the tile's taps as has room. An odd width spreads a column over the
-// banks.
+// The least width from `width` up that spreads a warp's sums over the banks.
+template <int kChannels>
+__device__ __forceinline__ int padded_width(int width, int height) {
+  if constexpr (kChannels == 1) {
+    // A bit for each width, modulo the banks, at which 8 by 4 points under any turn meet two to a
+    // bank on average. Other widths have up to 5.7.
+    constexpr uint32_t kGood = 0b00001110'10011100'01110010'11100000;
+    return width + __ffs(__funnelshift_r(kGood, kGood, width)) - 1;
+  } else {
+    // Eight adjacent lanes make an access, and lie along a row of a wide window or else down a
+    // column.
+    return width > height ? round_up(width, 8) : width | 1;
+  }
+}
+
+// As much of the window under the tile's taps as has room.
+template <int kChannels>
 __device__ __forceinline__ Window window_of(const Job& job) {
   if (job.high[0] < 0) return {};
-  Window window = {job.low[1], job.low[0], job.high[1] - job.low[1] + 2,
-                   (job.high[0] - job.low[0] + 2) | 1};
+  const int height = job.high[1] - job.low[1] + 2, width = job.high[0] - job.low[0] + 2;
+  Window window = {job.low[1], job.low[0], height, padded_width<kChannels>(width, height)};
   // In a window several times too large, few terms would meet.
   if (int64_t{window.height} * window.width > 3 * kCapacity) return {};
   if (window.height * window.width > kCapacity) window.height = kCapacity / window.width;
@@ -140,7 +148,7 @@ __device__ __forceinline__ void spread_inner_points(
     atomicMax(&job.high[a], high);
   }
   __syncthreads();
-  const Window window = window_of(job);
+  const Window window = window_of<kChannels>(job);
 
   // Points that share their taps take turns, in the order in which they come.
   Values<int, kRows> places, turns;
@@ -184,7 +192,9 @@ __device__ __forceinline__ void spread_inner_points(
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         if (turns[i] != turn) continue;
-        Sum<kChannels> sum = place(i);
+        // The first terms find zeros, and shared memory is what limits this kernel.
+        Sum<kChannels> sum = {};
+        if (tap || turn) sum = place(i);
 #pragma unroll
         for (int c = 0; c < kChannels; ++c)
           sum.values[c] = fmaf(cells[i].weight(tap), cotangents[i][c], sum.values[c]);
@@ -198,78 +208,22 @@ __device__ __forceinline__ void spread_inner_points(
   __syncwarp();
 }
 
-// The cotangent of a tap's weight.
-template <class T, int kChannels>
-__device__ __forceinline__ float weigh(const Color<kChannels>& cotangent,
-                                       const Color<kChannels>& pixel) {
-  float sum = 0;
-#pragma unroll
-  for (int c = 0; c < kChannels; ++c) sum = fmaf(cotangent[c], pixel[c], sum);
-  return sum * (1 / full_scale(kPixelType<T>));
-}
-
-// The gradient of a point that is inside. For any other it reads the image's first pixels instead.
-template <class T, int kChannels>
-__device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cell& cell,
-                                                   const Color<kChannels>& cotangent) {
-  constexpr int kBytes = kChannels * sizeof(T);
-  const uint32_t origin = misalignment(image.data), pitch = image.pitch;
-  uint32_t row = origin + (cell.inside ? cell.first[1] * pitch + cell.first[0] * kBytes : 0);
-  float taps[4];
-#pragma unroll
-  for (int tap = 0; tap < 4; tap += 2, row += pitch) {
-    const auto words = load_bytes<2 * kBytes, sizeof(T)>(image.data - origin, row);
-    Values<Color<kChannels>, 2> pixels;
-#pragma unroll
-    for (int i = 0; i < 2 * kChannels; ++i) {
-      pixels[i / kChannels][i % kChannels] = unpack<T>(words, i) * kWeightGain<T> * kSumGain<T>;
-    }
-    taps[tap] = weigh<T>(cotangent, pixels[0]), taps[tap + 1] = weigh<T>(cotangent, pixels[1]);
-  }
-  const auto [right, down] = cell.fraction.value;
-  return {(taps[1] - taps[0]) * (1 - down) + (taps[3] - taps[2]) * down,
-          (taps[2] - taps[0]) * (1 - right) + (taps[3] - taps[1]) * right};
-}
-
-// Writes the partial sum of a column of a strip, whose layers each have a part of it.
-__device__ __forceinline__ void write_by_matrix(float* to, const Mapping<2>::Matrix& part, int rows,
-                                                bool writes) {
-#pragma unroll
-  for (int r = 0; r < 3; ++r) {
-    if (r == rows) return;
-#pragma unroll
-    for (int k = 0; k < 3; ++k) {
-      float sum = part[r][k];
-#pragma unroll
-      for (int mask = kWarpColumns; mask < kWarpSize; mask *= 2)
-        sum += __shfl_xor_sync(kWholeWarp, sum, mask);
-      if (writes) to[3 * r + k] = sum;
-    }
-  }
-}
-
 // Adds the terms of a point that meets the border to the gradient, and returns the point's own.
 template <class T, int kChannels>
 __device__ __forceinline__ Point<2> spread_outer_point(const SamplingGradientParams& g,
                                                        const Job& job, Point<2> point,
                                                        uint32_t pixel) {
   const SamplingParams& p = g.op;
-  const Field<2> field(p.source, job.image);
   const auto cotangent =
       read_cotangent<kChannels>(p.target.format.type, job.cotangent, pixel * kChannels);
-  const auto fill = load<float, kChannels>(p.fill[job.tile.plane]);
-  Point<2> by_point = {};
   Values<int, 4> offsets = filled<4>(kOutside);
   Values<float, 4> weights = {};
   int number = 0;
-  visit_taps<Taps<2>>(p, field, point, {}, [&](const FieldTap<2>& tap) {
-    const float by_weight =
-        weigh<T>(cotangent, tap.outside ? fill : load<T, kChannels>(field.data + tap.offset));
-#pragma unroll
-    for (int a = 0; a < 2; ++a) by_point[a] = fmaf(by_weight, tap.by_point[a], by_point[a]);
-    offsets[number] = tap.outside ? kOutside : static_cast<int>(tap.offset / sizeof(T));
-    weights[number++] = tap.weight;
-  });
+  const Point<2> by_point =
+      by_any_point<T>(p, job.tile.plane, job.image, point, cotangent, [&](const FieldTap<2>& tap) {
+        offsets[number] = tap.outside ? kOutside : static_cast<int>(tap.offset / sizeof(T));
+        weights[number++] = tap.weight;
+      });
   // Only now, as no load may pass an atomic addition.
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -290,6 +244,9 @@ __global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
   const SamplingParams& p = g.op;
   const bool for_geometry = g.coords || g.matrix,
              for_image = !std::is_integral_v<T> && g.image.data;
+  if constexpr (sizeof(T) == 2) {
+    if (is_gathered(g.image, plan.tiling[blockIdx.x].plane + g.image.first_sample)) return;
+  }
   Job& job = *shared<Job>(0);
   if (threadIdx.x == 0) {
     prepare(job, g, plan);
@@ -391,7 +348,7 @@ __global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
   if (g.matrix) {
     __syncwarp();
     write_by_matrix(in_global(job.by_matrix) + x * p.matrix_rows * 3, by_matrix, p.matrix_rows,
-                    top == 0 && rows > 0);
+                    top == 0 && rows > 0, true);
   }
 }
 
@@ -417,14 +374,13 @@ bool suits_bilinear_gradient(const SamplingGradientParams& g) {
   const SamplingParams& p = g.op;
   const int channels = p.source.format.channels;
   return fills_tiles(p.target.size) && has_short_offsets(p.target.size) &&
-         has_short_offsets(p.source.buffer) && p.dimensions == 2 &&
-         (channels == 1 || channels == 3) && p.method == Method::kLinear && !p.antialias &&
-         !g.image.exact_sums && !g.fill;
+         has_short_offsets(p.source.buffer) && p.dimensions == 2 && has_channels(channels) &&
+         p.method == Method::kLinear && !p.antialias && !g.image.exact_sums && !g.fill;
 }
 
 cudaError_t launch_bilinear_gradient(const SamplingGradientParams& g, cudaStream_t stream) {
-  return g.op.source.format.channels == 1 ? launch_spread<1>(g, stream)
-                                          : launch_spread<3>(g, stream);
+  return with_channels(g.op.source.format.channels,
+                       [&](auto channels) { return launch_spread<channels.value>(g, stream); });
 }
 
 }  // namespace jaxgpu

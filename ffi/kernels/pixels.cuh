@@ -73,6 +73,17 @@ __host__ __device__ __forceinline__ auto with_pixel_type(PixelType type, Body bo
   }
 }
 
+// The usual numbers of channels, which fast paths are compiled for.
+inline bool has_channels(int channels) { return channels == 1 || channels == 3 || channels == 4; }
+
+// Calls `body` with one of those as a constant.
+template <class Body>
+auto with_channels(int channels, Body body) {
+  if (channels == 1) return body(std::integral_constant<int, 1>{});
+  return channels == 3 ? body(std::integral_constant<int, 3>{})
+                       : body(std::integral_constant<int, 4>{});
+}
+
 // Element `index` of a word, in its own scale; an integer comes times 2^-149.
 //
 // An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals
@@ -94,7 +105,11 @@ __device__ __forceinline__ float unpack(uint32_t word, int index) {
 template <class T, int kCount>
 __device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
   constexpr int kPerWord = 4 / sizeof(T);
-  return unpack<T>(words.word[index / kPerWord], index % kPerWord);
+  const uint32_t word = words.word[index / kPerWord];
+  // The index is a constant here, and the conversion picks its half for nothing.
+  if constexpr (std::is_same_v<T, __half>)
+    return __half2float(__ushort_as_half(word >> index % 2 * 16));
+  return unpack<T>(word, index % kPerWord);
 }
 
 template <class T>

@@ -326,12 +326,15 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
 
   // Tall tiles share the set-up, but a batch should give each SM several. A small batch gets no
   // more than run at once, as a few left over would take as long again.
-  constexpr int kManyBlocks = 1024, kLowBlocks = 800, kBlocksPerSm = 4;
+  constexpr int kManyBlocks = 1024, kLowBlocks = 800;
   constexpr int kFairRows = 12, kMostRowsOfSmall = 16;
   // The more that a resize shrinks, the fewer rows are worth a set-up.
   const int least_rows = down.scale > 4 ? 1 : down.scale > 1 ? 2 : 4;
   const int64_t strips = p.target.samples * ceil_div(size.width, width);
-  const int at_once = kBlocksPerSm * count_sms() / std::max<int64_t>(strips, 1);
+  // Tiles of a row or two that shrink much would read most source rows twice.
+  const int sms = count_sms(),
+            blocks_per_sm = down.scale > 4 && strips * size.height <= 8 * sms ? 2 : 4;
+  const int at_once = blocks_per_sm * sms / std::max<int64_t>(strips, 1);
   const bool small = at_once && size.height <= at_once * kMostRowsOfSmall;
   const int64_t wanted = small ? std::max(ceil_div(size.height, at_once), least_rows)
                                : std::max<int64_t>(strips * size.height / kManyBlocks, kFairRows);
@@ -346,7 +349,11 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
       std::min(low_blocks / std::max<int64_t>(Tiling(1, size, low).count(), 1), p.target.samples);
   const uint32_t tall_samples = p.target.samples - low_samples;
 
-  const int least = p.source.packed ? kRoomyBytes : kLeastBytesPerThread * width;
+  // A small batch has no other blocks to work while one waits, so its stages fill a Hopper SM.
+  constexpr int kBytesOfSm = 220 << 10;
+  const int least = small             ? std::min(kBytesOfSm / blocks_per_sm, kSharedLimit)
+                    : p.source.packed ? kRoomyBytes
+                                      : kLeastBytesPerThread * width;
   const int bytes = clamp<float>(bytes_for(p, across, down, {height, width}), least, kSharedLimit);
   const Plan plan = {
       Tiling(tall_samples, size, {height, width}), Tiling(low_samples, size, low), tall_samples,
@@ -368,18 +375,15 @@ cudaError_t launch_by_type(const ResizeParams& p, Guess across, Guess down, cuda
 }  // namespace
 
 bool suits_columns(const ResizeParams& p, Guess across, Guess down) {
-  const int channels = p.source.format.channels;
-  return (channels == 1 || channels == 3 || channels == 4) &&
+  return has_channels(p.source.format.channels) &&
          (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
          bytes_for(p, across, down, {kUsualRows, kWarpSize}) <= kRoomyBytes;
 }
 
 cudaError_t launch_columns(const ResizeParams& p, Guess across, Guess down, cudaStream_t stream) {
-  const int channels = p.source.format.channels;
-  const auto launcher = channels == 1   ? launch_by_type<1>
-                        : channels == 3 ? launch_by_type<3>
-                                        : launch_by_type<4>;
-  return launcher(p, across, down, stream);
+  return with_channels(p.source.format.channels, [&](auto channels) {
+    return launch_by_type<channels.value>(p, across, down, stream);
+  });
 }
 
 }  // namespace jaxgpu

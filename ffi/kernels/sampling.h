@@ -42,9 +42,9 @@ cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaS
 // A smaller image would leave most threads of a fast path idle.
 inline bool fills_tiles(Size size) { return size.height >= 8 && size.width >= 16; }
 
-// Whether an int holds the offset of any byte in a sample of up to three floats a pixel.
+// Whether an int holds the offset of any byte in a sample of up to four floats a pixel.
 inline bool has_short_offsets(Size size) {
-  return int64_t{size.height} * size.width * 12 <= INT32_MAX;
+  return int64_t{size.height} * size.width * 16 <= INT32_MAX;
 }
 
 // The fast paths of `launch_sampling`, in the order that it tries them.
@@ -53,7 +53,11 @@ cudaError_t launch_bilinear(const SamplingParams& params, cudaStream_t stream);
 bool suits_tiles(const SamplingParams& params);
 cudaError_t launch_warp_tiles(const SamplingParams& params, cudaStream_t stream);
 
-// That of `launch_sampling_gradient`.
+// Those of `launch_sampling_gradient`. The last also takes the samples that a gather leaves.
+bool suits_gather(const SamplingGradientParams& params);
+cudaError_t launch_gather(const SamplingGradientParams& params, cudaStream_t stream);
+bool suits_matrix_gradient(const SamplingGradientParams& params);
+cudaError_t launch_matrix_gradient(const SamplingGradientParams& params, cudaStream_t stream);
 bool suits_bilinear_gradient(const SamplingGradientParams& params);
 cudaError_t launch_bilinear_gradient(const SamplingGradientParams& params, cudaStream_t stream);
 

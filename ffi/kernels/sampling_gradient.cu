@@ -202,6 +202,14 @@ cudaError_t launch_by_method(const SamplingGradientParams& g, cudaStream_t strea
 
 cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream) {
   SamplingGradientParams g = params;
+  if (g.matrix && !g.image.data && suits_matrix_gradient(g))
+    return launch_matrix_gradient(g, stream);
+  if (suits_gather(g)) {
+    g.image.gather = {g.op.matrix, g.op.matrix_rows};
+    if (const cudaError_t error = launch_gather(g, stream)) return error;
+    if (const cudaError_t error = g.matrix ? launch_matrix_gradient(g, stream) : cudaSuccess)
+      return error;
+  }
   return add_up(g.image, g.op.target.samples, stream, [&] {
     if (suits_bilinear_gradient(g)) return launch_bilinear_gradient(g, stream);
     return g.op.dimensions == 2 ? launch_by_method<2>(g, stream) : launch_by_method<3>(g, stream);

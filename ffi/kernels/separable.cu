@@ -355,6 +355,7 @@ cudaError_t launch_resize(const ResizeParams& p, cudaStream_t stream) {
   };
   const Guess across = guess(source.width, p.target.size.width);
   const Guess down = guess(source.height, p.target.size.height);
+  if (suits_enlarging(p, across, down)) return launch_enlarging(p, across, down, stream);
   if (suits_columns(p, across, down)) return launch_columns(p, across, down, stream);
   // More rows a pass share its costs better, as long as their source still fits.
   if (down.scale < 1) return launch_strips<BoxFilter, 32>(p, across, down, stream);

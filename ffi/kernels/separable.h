@@ -54,6 +54,9 @@ struct Guess {
 };
 
 // The fast paths of `launch_resize` and `launch_blur`.
+bool suits_enlarging(const ResizeParams& params, Guess across, Guess down);
+cudaError_t launch_enlarging(const ResizeParams& params, Guess across, Guess down,
+                             cudaStream_t stream);
 bool suits_columns(const ResizeParams& params, Guess across, Guess down);
 cudaError_t launch_columns(const ResizeParams& params, Guess across, Guess down,
                            cudaStream_t stream);

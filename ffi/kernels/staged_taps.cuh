@@ -46,7 +46,7 @@ class StagedTaps {
         columns_(clamp(window.width - Sampler::kTaps + 1, 0, int{Axis::kLongest})),
         rows_(clamp(window.height - Sampler::kTaps + 1, 0, int{Axis::kLongest})),
         pitch_(staged.pitch),
-        origin_(staged.origin - down_.first * pitch_ - across_.first * kBytes) {
+        origin_(staged.origin - down_.first * pitch_ - across_.first * kBytes + base()) {
     // Hidden from the compiler, which would take it apart again for every point.
     asm("" : "+r"(origin_));
   }
@@ -65,8 +65,8 @@ class StagedTaps {
       return *shared<typename Sampler::Value>(first);
     } else {
       return Sampler::blend(p, fraction, [&](int row) {
-        return read_bytes<Sampler::kTaps * kBytes, kBytes, Sampler::kTaps == 2>(first +
-                                                                                row * pitch_);
+        return read_bytes<Sampler::kTaps * kBytes, kBytes, Sampler::kTaps == 2>(
+            first + row * pitch_ - base());
       });
     }
   }
@@ -74,6 +74,12 @@ class StagedTaps {
  private:
   using Axis = WindowAxis<Sampler>;
   static constexpr int kBytes = Sampler::kBytes;
+
+  // Where read_bytes steps, it adds this to every address. Adding it once to `origin_`, and taking
+  // it off just before that, leaves no instruction for either.
+  static __device__ uint32_t base() {
+    return Sampler::kTaps == 2 && kBytes % 4 ? shared_address(0) : 0;
+  }
 
   Axis across_, down_;
   uint32_t columns_, rows_;  // How many first taps leave room for the rest.

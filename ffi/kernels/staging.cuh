@@ -27,12 +27,32 @@ __device__ inline T* shared(Shared address) {
   return reinterpret_cast<T*>(reinterpret_cast<uint8_t*>(dynamic_shared) + address);
 }
 
-#if __CUDA_ARCH__ >= 800
 // As the hardware takes it.
 __device__ inline uint32_t shared_address(Shared address) {
+#if __CUDA_ARCH__ >= 800
   return __cvta_generic_to_shared(dynamic_shared) + address;
-}
+#else
+  return address;
 #endif
+}
+
+template <class T>
+__device__ inline const T* at_address(uint32_t address) {
+#if __CUDA_ARCH__ >= 800
+  return static_cast<const T*>(__cvta_shared_to_generic(address));
+#else
+  return shared<T>(address);
+#endif
+}
+
+// Where all lanes agree on `common`, the load itself adds the two.
+template <class T>
+__device__ inline T read_at(Shared common, int own) {
+  uint32_t address = shared_address(common);
+  // Hidden from the compiler, which would add the parts up in another order.
+  asm("" : "+r"(address));
+  return *at_address<T>(address + own);
+}
 
 template <int kCount>
 struct Words {
@@ -100,18 +120,15 @@ __device__ inline Words<ceil_div(kBytes, 4)> read_bytes(Shared address) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) result.word[i] = shared<uint32_t>(address)[i];
   } else if constexpr (kBytes == 2 * kAlign && kAlign <= 2) {
-    const auto* const halves = shared<Unsigned<kAlign>>(address);
+    const auto* const halves = kStepping ? at_address<Unsigned<kAlign>>(shared_address(address))
+                                         : shared<Unsigned<kAlign>>(address);
     result = joined<kAlign>(halves[0], halves[1]);
   } else {
     constexpr int kTouched = ceil_div(kBytes + (kAlign % 2 == 0 ? 2 : 3), 4);
     uint32_t loaded[kCount + 1] = {};
-    const uint32_t* words = shared<uint32_t>(address & -4);
-#if __CUDA_ARCH__ >= 800
-    if constexpr (kStepping) {
-      address = shared_address(address);
-      words = static_cast<const uint32_t*>(__cvta_shared_to_generic(address & ~3u));
-    }
-#endif
+    if constexpr (kStepping) address = shared_address(address);
+    const uint32_t* const words =
+        kStepping ? at_address<uint32_t>(address & ~3u) : shared<uint32_t>(address & -4);
 #pragma unroll
     for (int i = 0; i < kTouched; ++i) loaded[i] = words[i];
 #pragma unroll

@@ -100,11 +100,16 @@ __device__ __forceinline__ void store_tile(const SamplingParams& p, const Tile& 
              tile.width * p.target.format.bytes());
 }
 
-// Antialiasing waits on the cache, so it trades registers for threads.
+// Antialiasing waits on the cache, so it trades registers for threads. Single bytes leave the
+// shared memory for one more block.
 template <class Sampler, bool kAntialias>
-__global__ __maxnreg__(kAntialias ? 64
-                                  : 80) void warp_tiles(const __grid_constant__ SamplingParams p,
-                                                        const __grid_constant__ TilePlan plan) {
+constexpr int kRegisters = kAntialias             ? 64
+                           : Sampler::kBytes == 1 ? 72
+                                                  : 80;
+
+template <class Sampler, bool kAntialias>
+__global__ __maxnreg__((kRegisters<Sampler, kAntialias>)) void warp_tiles(
+    const __grid_constant__ SamplingParams p, const __grid_constant__ TilePlan plan) {
   using Value = typename Sampler::Value;
   constexpr int kUnrolled = kRowsAtOnce<Sampler>;
   const Tile tile = plan.tiling[blockIdx.x];
@@ -219,7 +224,7 @@ cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
   const Tiling tiling(p.target.samples, p.target.size, tile);
   // Room for the tile's bounding box under any rotation, shrunk a little. Single bytes leave enough
   // for more.
-  const int side = (tile.height + tile.width) * (widest == 1 ? 19 : 16) / 20 + Sampler::kTaps;
+  const int side = (tile.height + tile.width) * (widest == 1 ? 17 : 16) / 20 + Sampler::kTaps;
   const int source_bytes = side * loaded_pitch(side * Sampler::kBytes, 0);
   const int result_pitch = tile.width * result_bytes;
   const TilePlan plan = {tiling,

@@ -1,0 +1,298 @@
+// Enlarges integers by a linear or area filter, which has two taps an axis.
+//
+// There is so little to compute that a thread's stores and its walk down the rows would be most of
+// resize_columns.cu's time. Here a thread takes several adjacent elements, whatever their pixels.
+#include <algorithm>
+
+#include "kernels/filters.cuh"
+#include "kernels/launch.cuh"
+
+namespace jaxgpu {
+namespace {
+
+constexpr int kElements = 4, kMaxThreads = 128, kMaxRows = 64, kMaxChannels = 4;
+
+// A box may reach beyond its image, so any sample may have up to this scale.
+constexpr float kMaxScale = 1.01f;
+
+// The pixels that a span of outputs reads beyond its scale's share, with one to spare at each end.
+constexpr int kHalo = 5;
+
+using Run = Values<float, kElements>;
+
+// The taps of one output: a pixel, and the next if the axis has more than one.
+struct alignas(8) Pair {
+  int key;         // The first tap, or its complement if the output is `fill`.
+  float fraction;  // The weight of the second.
+
+  __device__ bool is_live() const { return key >= 0; }
+  __device__ int first() const { return is_live() ? key : ~key; }
+};
+
+__device__ __forceinline__ Pair pair_of(const BoxFilter& filter, int output) {
+  const Reach reach = filter.reach(output);
+  const int first = max(min(reach.first, filter.extent - 2), 0);
+  if (!reach.live) return {~first, 0};
+  if (reach.first == reach.last) return {first, static_cast<float>(reach.first - first)};
+  float weights[2];
+  filter.with_shape([&](auto shape) {
+    for (int i = 0; i < 2; ++i) weights[i] = shape(first + i - reach.whole - reach.fraction);
+  });
+  return {first, __fdividef(weights[1], weights[0] + weights[1])};
+}
+
+// The source pixels under the outputs from `one` to `other`. Rounding may set the taps of an output
+// back from those of an earlier one that all but coincides.
+struct Span {
+  int first, count;
+
+  __device__ __forceinline__ Span(Pair one, Pair other, int extent)
+      : first(max(min(one.first(), other.first()) - 1, 0)),
+        count(min(max(one.first(), other.first()) + 3, extent) - first) {}
+};
+
+// The start of a block's shared memory. The pairs of its columns follow, and then the stage.
+struct alignas(16) Tables {
+  Levels levels[kMaxChannels];
+  Pair rows[kMaxRows + 1];
+};
+
+struct Plan {
+  Tiling tiling;  // Of the result as rows of elements.
+  Divisor<uint32_t> channels;
+  Shared stage;
+  int stage_bytes;
+};
+
+template <class T>
+__device__ __forceinline__ Levels levels_for(const ResizeParams& p, uint32_t sample, int channel,
+                                             float to_value) {
+  Levels levels =
+      levels_of(p, sample, channel, full_scale(p.target.format.type) / full_scale(kPixelType<T>));
+  levels.apply_to_sums(to_value);
+  return levels;
+}
+
+// One element of each of the tile's rows, for the odd sample, such as one whose box is so large
+// that it shrinks. Its image is smaller than the result, which bounds the taps.
+template <class T>
+__device__ __noinline__ void filter_column(const ResizeParams& p, Tile tile, int x, int channel) {
+  const Image image = p.source[tile.plane];
+  const BoxFilter across(p, tile.plane, 0, image.width), down(p, tile.plane, 1, image.height);
+  float total;
+  const Reach columns = find_taps(across, x, total);
+  const Levels levels = levels_for<T>(p, tile.plane, channel, 1 / total);
+#pragma unroll 1
+  for (int y = tile.y; y < tile.y + tile.height; ++y) {
+    float value = levels.fill;
+    if (const Reach rows = find_taps(down, y, total); rows.live && columns.live) {
+      float sum = 0;
+#pragma unroll 1
+      for (int row = rows.first; row <= rows.last; ++row) {
+        const T* const elements = reinterpret_cast<const T*>(image.data + row * image.pitch);
+        float line = 0;
+        across.with_shape([&](auto shape) {
+#pragma unroll 1
+          for (int tap = columns.first; tap <= columns.last; ++tap) {
+            line += shape(tap - columns.whole - columns.fraction) *
+                    elements[tap * p.source.format.channels + channel];
+          }
+        });
+        down.with_shape([&](auto shape) { sum += shape(row - rows.whole - rows.fraction) * line; });
+      }
+      value = fmaf(sum / total, levels.gain, levels.bias);
+    }
+    with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
+      reinterpret_cast<Result*>(p.target.at(tile.plane, y, x))[channel] = narrow<Result>(value);
+    });
+  }
+}
+
+// Filters a thread's elements across.
+template <class T>
+class RunFilter {
+ public:
+  Run fill;
+
+  // The tile's pixels begin at `left`, and the staged ones at `staged_left`.
+  __device__ __forceinline__ RunFilter(const Plan& plan, const Pair* columns, int left,
+                                       int staged_left, int first, int pixel_bytes)
+      : pixel_bytes_(pixel_bytes) {
+#pragma unroll
+    for (int e = 0; e < kElements; ++e) {
+      uint32_t x = first + e;
+      const int channel = plan.channels.peel(x);
+      const Levels levels = shared<Tables>(0)->levels[channel];
+      const Pair pair = columns[x - left];
+      offset_[e] = (pair.first() - staged_left) * pixel_bytes + channel * sizeof(T);
+      weights_[0][e] = (1 - pair.fraction) * kWeightGain<T>;
+      weights_[1][e] = pair.fraction * kWeightGain<T>;
+      gain_[e] = pair.is_live() ? levels.gain : 0;
+      bias_[e] = pair.is_live() ? levels.bias : levels.fill;
+      fill[e] = levels.fill;
+    }
+  }
+
+  // Taps that weigh nothing may lie a pixel or a row beyond the image's, as any bits are a number.
+  __device__ __forceinline__ Run operator()(Shared row) const {
+    Run line;
+#pragma unroll
+    for (int e = 0; e < kElements; ++e) {
+      const float sum = fmaf(weights_[1][e], unpack(read_at<T>(row + pixel_bytes_, offset_[e])),
+                             weights_[0][e] * unpack(read_at<T>(row, offset_[e])));
+      line[e] = fmaf(sum, gain_[e], bias_[e]);
+    }
+    return line;
+  }
+
+ private:
+  int pixel_bytes_;
+  Values<int, kElements> offset_;
+  Run weights_[2], gain_, bias_;
+};
+
+// Writes the tile's rows from `y` on, until it has passed `stop`, and returns the next. `to` is a
+// row before the first to write.
+template <class Result, class T>
+__device__ __forceinline__ int descend(const RunFilter<T>& filter, Rows source, int y, int stop,
+                                       uint8_t* to, uint32_t pitch) {
+  const Pair* const rows = shared<Tables>(0)->rows;
+  const auto write = [&](const Run& values) {
+    const auto words = pack<Result>(values);
+    Elements<uint32_t, sizeof(Result)> packed;
+    memcpy(&packed, &words, sizeof(packed));
+    *reinterpret_cast<decltype(packed)*>(to += pitch) = packed;
+  };
+  Pair pair = rows[y];
+#pragma unroll 1
+  while (y < stop) {
+    if (!pair.is_live()) {
+      write(filter.fill);
+      pair = rows[++y];
+      continue;
+    }
+    // Each row is filtered once, as long as results move down the source.
+    int key = in_common(pair.key);
+    Run upper = filter(source[key]);
+#pragma unroll 2
+    do {
+      const Run lower = filter(source[key + 1]);
+#pragma unroll 1
+      do {
+        Run values;
+#pragma unroll
+        for (int e = 0; e < kElements; ++e)
+          values[e] = fmaf(pair.fraction, lower[e] - upper[e], upper[e]);
+        write(values);
+        pair = rows[++y];
+      } while (pair.key == key);
+      upper = lower;
+    } while (pair.key == ++key && y < stop);
+  }
+  return y;
+}
+
+template <class T>
+__global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
+                                        const __grid_constant__ Plan plan) {
+  const Tile tile = plan.tiling[blockIdx.x];
+  const Image image = p.source[tile.plane];
+  const BoxFilter across(p, tile.plane, 0, image.width), down(p, tile.plane, 1, image.height);
+  const int end = tile.x + tile.width, pixel_bytes = p.source.format.bytes();
+  bool is_odd = max(across.most_taps(), down.most_taps()) > 2 ||
+                fmaxf(across.scale(), down.scale()) > kMaxScale;
+  // An infinite fill would not come through the difference of two rows.
+  const float* const fill = p.levels[tile.plane];
+#pragma unroll
+  for (int c = 0; c < kMaxChannels; ++c) {
+    is_odd |= c < p.source.format.channels && fabsf(fill[c]) == INFINITY;
+  }
+  if (is_odd) {
+#pragma unroll 1
+    for (int element = tile.x + threadIdx.x; element < end; element += blockDim.x) {
+      uint32_t x = element;
+      const int channel = plan.channels.peel(x);
+      filter_column<T>(p, tile, x, channel);
+    }
+    return;
+  }
+
+  Tables& tables = *shared<Tables>(0);
+  Pair* const columns = shared<Pair>(sizeof(Tables));
+  const int left = plan.channels.divide(tile.x), pixels = plan.channels.divide(end - 1) + 1 - left;
+#pragma unroll 1
+  for (int i = threadIdx.x; i < pixels; i += blockDim.x) columns[i] = pair_of(across, left + i);
+  // Counted from the last thread, as the first ones had the most to do above.
+#pragma unroll 1
+  for (int i = blockDim.x - 1 - threadIdx.x; i < tile.height; i += blockDim.x) {
+    tables.rows[i] = pair_of(down, tile.y + i);
+  }
+  if (const int c = threadIdx.x; c < p.source.format.channels) {
+    tables.levels[c] = levels_for<T>(p, tile.plane, c, kSumGain<T>);
+    if (c == 0) tables.rows[tile.height].key = INT32_MAX;
+  }
+  __syncthreads();
+
+  const Span wide(columns[0], columns[pixels - 1], image.width);
+  const int row_bytes = wide.count * pixel_bytes;
+  // All rows at once, unless the box is larger than was guessed.
+  const float room = __fdividef(plan.stage_bytes, loaded_pitch(row_bytes, image.pitch));
+  const int rows_at_once = fminf(__fdividef(room - kHalo, down.scale()), tile.height);
+  // Threads beyond the tile repeat its last elements, which spares the rest a test.
+  const int first = min(tile.x + static_cast<int>(threadIdx.x) * kElements, end - kElements);
+  const RunFilter<T> filter(plan, columns, left, wide.first, first, pixel_bytes);
+  uint8_t* const to =
+      p.target.at(tile.plane, tile.y, 0) + int64_t{first} * p.target.format.element_bytes;
+#pragma unroll 1
+  for (int y = 0;; __syncthreads()) {
+    const int stop = min(y + rows_at_once, tile.height);
+    const Span tall(tables.rows[y], tables.rows[stop - 1], image.height);
+    const uint8_t* const origin = image.data + tall.first * image.pitch + wide.first * pixel_bytes;
+    const Rows staged =
+        start_loading_rows(plan.stage, {origin, image.pitch, tall.count, row_bytes, image.end()});
+    finish_copies();
+    y = with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
+      return descend<Result>(filter, {in_common(staged[-tall.first]), in_common(staged.pitch)},
+                             in_common(y), in_common(stop), to + (y - 1) * p.target.pitch(),
+                             p.target.pitch());
+    });
+    if (y == tile.height) return;
+  }
+}
+
+}  // namespace
+
+bool suits_enlarging(const ResizeParams& p, Guess across, Guess down) {
+  // Nearer to 1, many a box that reaches beyond its image would shrink.
+  constexpr float kMostScale = 0.75f;
+  const PixelFormat format = p.source.format;
+  return format.type <= PixelType::kUint16 && format.channels <= kMaxChannels && !p.source.packed &&
+         (p.method == Method::kLinear || p.method == Method::kArea) &&
+         std::max(across.scale, down.scale) <= kMostScale &&
+         p.target.size.width * format.channels % kElements == 0;
+}
+
+cudaError_t launch_enlarging(const ResizeParams& p, Guess across, Guess down, cudaStream_t stream) {
+  const int channels = p.target.format.channels;
+  const Size size = {p.target.size.height, p.target.size.width * channels};
+  const int threads = even_split(size.width / kElements, kMaxThreads, kWarpSize);
+  // Tall tiles share the set-up, but a small batch needs blocks for every SM.
+  constexpr int kManyBlocks = 1024, kLeastRows = 8;
+  const int64_t strips = p.target.samples * ceil_div(size.width, threads * kElements);
+  const int rows = clamp<int64_t>(strips * size.height / kManyBlocks, kLeastRows, kMaxRows);
+  const Size tile = {even_split(size.height, rows, 1), threads * kElements};
+  const int pixels = tile.width / std::max(channels, 1) + 2;
+  const auto bytes_for = [&](float rows, float scale) {
+    const int row_bytes = (pixels * scale + kHalo) * p.source.format.bytes();
+    return static_cast<int>(rows + kHalo + 1) * loaded_pitch(row_bytes, 15);
+  };
+  const Plan plan = {
+      Tiling(p.target.samples, size, tile), Divisor<uint32_t>(channels),
+      round_up<int>(sizeof(Tables) + pixels * sizeof(Pair), kVectorBytes),
+      std::max(bytes_for(tile.height * down.scale, across.scale), bytes_for(4, kMaxScale))};
+  const Grid grid = {plan.tiling.count(), threads, plan.stage + loaded_bytes(1, plan.stage_bytes)};
+  return launch(p.source.format.type == PixelType::kUint8 ? enlarge<uint8_t> : enlarge<uint16_t>,
+                grid, stream, p, plan);
+}
+
+}  // namespace jaxgpu
