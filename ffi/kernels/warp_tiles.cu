@@ -100,12 +100,12 @@ __device__ __forceinline__ void store_tile(const SamplingParams& p, const Tile& 
              tile.width * p.target.format.bytes());
 }
 
-// Antialiasing waits on the cache, so it trades registers for threads. Single bytes leave the
-// shared memory for one more block.
+// Antialiasing waits on the cache, so it trades registers for threads. The linear warp of single
+// bytes leaves the shared memory for one more block.
 template <class Sampler, bool kAntialias>
-constexpr int kRegisters = kAntialias             ? 64
-                           : Sampler::kBytes == 1 ? 72
-                                                  : 80;
+constexpr int kRegisters = kAntialias                                    ? 64
+                           : Sampler::kTaps == 2 && Sampler::kBytes == 1 ? 72
+                                                                         : 80;
 
 template <class Sampler, bool kAntialias>
 __global__ __maxnreg__((kRegisters<Sampler, kAntialias>)) void warp_tiles(
@@ -223,8 +223,9 @@ cudaError_t launch_tiles(const SamplingParams& p, cudaStream_t stream) {
   const Size tile = tile_size();
   const Tiling tiling(p.target.samples, p.target.size, tile);
   // Room for the tile's bounding box under any rotation, shrunk a little. Single bytes leave enough
-  // for more.
-  const int side = (tile.height + tile.width) * (widest == 1 ? 17 : 16) / 20 + Sampler::kTaps;
+  // for more, but their linear warp gains more by another block.
+  const int twentieths = widest > 1 ? 16 : Sampler::kTaps == 2 ? 17 : 19;
+  const int side = (tile.height + tile.width) * twentieths / 20 + Sampler::kTaps;
   const int source_bytes = side * loaded_pitch(side * Sampler::kBytes, 0);
   const int result_pitch = tile.width * result_bytes;
   const TilePlan plan = {tiling,
