@@ -89,3 +89,9 @@ def room_for_compiled_code():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def as_large_batch(monkeypatch):
+    """Narrow gradients are then treated as those of a large batch."""
+    monkeypatch.setattr("jaxgpu._core.lowering._MOST_SUMS_AT_ONCE", 0)

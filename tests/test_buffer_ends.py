@@ -9,7 +9,6 @@ import pytest
 
 import jaxgpu as jg
 from helpers import assert_agree, assert_same_bits, cotangent_for, gradients_of, noise, unit
-from jaxgpu._core import lowering
 
 HEIGHT, WIDTH = 35, 67
 CENTRES = np.moveaxis(np.indices((HEIGHT, WIDTH), "float32")[::-1], 0, -1) + 0.5
@@ -51,8 +50,7 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
 
 
 @pytest.mark.parametrize("channels", [1, 3])
-def test_gathered_gradients_of_an_identity(rng, monkeypatch, channels):
-    monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
+def test_gathered_gradients_of_an_identity(rng, as_large_batch, channels):
     x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, channels), "float16")
     got, _ = jax.jit(gradients_of(jg.warp))(cotangent, x, np.eye(3, dtype="float32"))
     assert_same_bits(got, cotangent)

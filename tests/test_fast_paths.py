@@ -258,12 +258,6 @@ def matrices_to_gather_and_not():
 TO_GATHER_AND_NOT = matrices_to_gather_and_not()
 
 
-@pytest.fixture
-def as_large_batch(monkeypatch):
-    """Narrow gradients are then treated as those of a large batch."""
-    monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
-
-
 def assert_warp_gradients_agree(rng, x, size, as_batch=lambda x: x, **options):
     def call(x, matrix):
         result = jg.warp(as_batch(x), matrix, size, inverse=True, fill=0.3, **options)
