@@ -58,6 +58,8 @@ add_library(kernels STATIC ${kernel_sources})
 target_include_directories(kernels PUBLIC ffi)
 target_include_directories(kernels SYSTEM PUBLIC ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_options(kernels PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra ${from_hopper})
+# Machine code is repetitive at longer range than a wheel's own compression sees.
+target_compile_options(kernels PRIVATE -Xfatbin=-compress-all --compress-mode=balance)
 # Two architectures at once, or the last large file would leave a core idle for minutes.
 target_compile_options(kernels PRIVATE --threads=2)
 set_target_properties(kernels PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)

@@ -49,11 +49,12 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
         assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_gathered_gradients_of_an_identity(rng, as_large_batch, channels):
-    x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, channels), "float16")
-    got, _ = jax.jit(gradients_of(jg.warp))(cotangent, x, np.eye(3, dtype="float32"))
-    assert_same_bits(got, cotangent)
+@pytest.mark.parametrize("dtype, channels", [("float16", 1), ("float16", 3), ("float32", 1)])
+def test_gathered_gradients_of_identities(rng, as_large_batch, dtype, channels):
+    x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, channels), dtype)
+    for call, geometry in [(jg.warp, np.eye(3, dtype="float32")), (jg.sample, CENTRES[None])]:
+        got, _ = jax.jit(gradients_of(call))(cotangent, x, geometry)
+        assert_same_bits(got, cotangent)
 
 
 @pytest.mark.parametrize("name", ["warp", "resize", "blur"])
@@ -82,3 +83,10 @@ def test_resizing_flat_images_at_each_number_of_taps(rng, container, side, dtype
     colors = noise(rng, (3, 1, 1, channels), dtype)
     x = container(list(np.tile(colors, (1, HEIGHT, WIDTH, 1))))
     assert abs(unit(jg.resize(x, (side, side))) - unit(colors)).max() < 1e-3
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_shrinking_flat_images_whose_rows_are_whole_vectors(rng, channels):
+    colors = noise(rng, (3, 1, 1, channels), "uint8")
+    got = jg.resize(np.tile(colors, (1, HEIGHT, 80, 1)), (7, 19))
+    assert_same_bits(got, np.broadcast_to(colors, got.shape))

@@ -13,6 +13,7 @@ from helpers import (
     assert_gradients_agree,
     assert_same_bits,
     cotangent_for,
+    dirty_padded,
     gradients_of,
     noise,
     plain,
@@ -98,6 +99,63 @@ def test_enlarging_two_pixels_beside_any_fill(fill):
     got = jg.crop_resize(x, (-1, 0, 3, 2), (4, 8), fill=fill, dtype="float32")
     row = [fill / 255] * 2 + [0, 0.2, 0.6, 0.8] + [fill / 255] * 2
     np.testing.assert_allclose(got[..., 0], [row, row, [fill / 255] * 8, [fill / 255] * 8], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "shape, result, size",
+    [
+        # On both sides of scales of 2 and of 24, and of rows of whole vectors.
+        ((74, 80, 3), "uint8", (37, 40)),
+        ((73, 80, 3), "uint8", (37, 40)),
+        ((74, 81, 3), "uint8", (37, 40)),
+        ((120, 960, 1), "float16", (5, 40)),
+        ((121, 960, 1), "float16", (5, 40)),
+        # Tiles that end in the middle of a pixel.
+        ((43, 1600, 3), "float16", (9, 201)),
+        ((43, 520, 2), "bfloat16", (13, 173)),
+        ((43, 500, 4), "uint8", (6, 37)),
+    ],
+)
+def test_shrinking_bytes(rng, shape, result, size):
+    def call(x, box):
+        return jg.crop_resize(x, box, size, fill=np.arange(x.shape[-1]) * 50, dtype=result)
+
+    boxes = boxes_of_every_scale(rng, *shape[:2])
+    args = noise(rng, shape, "uint8"), boxes
+    assert_agree(call(*args), general(call)(*args), 5e-5)
+
+
+def test_shrinking_a_padded_batch(rng):
+    sizes = [(90, 112), (0, 9), (9, 0), (1, 1), (2, 111), (89, 3), (47, 59)]
+    x = dirty_padded(rng, [noise(rng, (*size, 3), "uint8") for size in sizes], (90, 112))
+    for fit in ("stretch", "pad"):
+        options = {"size": (11, 13), "fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
+        assert_agree(jg.resize(x, **options), plain(jg.resize, x, **options), 5e-5)
+
+
+@pytest.mark.parametrize("count", [264, 265, 1056, 1057])
+def test_shrinking_in_taller_tiles_while_all_run_at_once(rng, count):
+    """On 132 SMs, the first two have tiles of 4 and 8 rows, and the last is too many for 16."""
+    x, box = noise(rng, (70, 16, 1), "uint8"), np.float32([0.5, 2, 15, 69])
+    got = jg.crop_resize(x, np.tile(box, (count, 1)), (32, 5), dtype="float16")
+    expected = general(lambda x: jg.crop_resize(x, box, (32, 5), dtype="float16"))(x)
+    assert_agree(got, np.broadcast_to(expected, got.shape), 5e-5)
+
+
+def test_shrinking_one_bright_pixel():
+    x = np.zeros((8, 16, 1), "uint8")
+    x[3, 6] = 255
+    expected = np.zeros((4, 8, 1), "float16")
+    expected[1:3, 2:4, 0] = np.outer([3 / 8, 1 / 8], [1 / 8, 3 / 8])
+    assert_same_bits(jg.resize(x, (4, 8), dtype="float16"), expected)
+
+
+def test_shrinking_stripes_loses_under_a_fiftieth_of_a_level():
+    """Each stripe's edge adds to the error of rounded weights. Near 0, float16 shows it."""
+    x = np.tile(np.uint8([0, 255])[:, None, None], (600, 32, 1))
+    options = {"size": (53, 16), "mean": 0.5}
+    got, expected = (jg.resize(x, dtype=dtype, **options) for dtype in ("float16", "float32"))
+    assert abs(np.float32(got) - expected).max() < 0.02 / 255
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
@@ -212,11 +270,12 @@ def test_sampling_cells(rng, dtype, channels, size):
 @pytest.mark.parametrize("method", ["linear", "cubic"])
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "bfloat16"])
 def test_short_weights_keep_flat_images_exactly(dtype, method):
-    x = np.tile(np.arange(255, dtype="uint8").reshape(85, 1, 1, 3), (1, 12, 20, 1))
+    x = np.tile(np.arange(255, dtype="uint8").reshape(85, 1, 1, 3), (1, 12, 32, 1))
     expected = (unit(x) * scale_of(dtype) + (dtype == "uint8") / 2).astype(jnp.dtype(dtype))
     options = {"method": method, "dtype": dtype}
     assert_same_bits(jg.warp(x, turned(17, 0.9), border="edge", **options), expected)
-    assert_same_bits(jg.crop_resize(x, (0.3, 1, 17, 11.2), (12, 20), **options), expected)
+    assert_same_bits(jg.crop_resize(x, (0.3, 1, 17, 11.2), (12, 32), **options), expected)
+    assert_same_bits(jg.resize(x, (5, 7), **options), expected[:, :5, :7])
 
 
 @pytest.mark.parametrize("border", ["constant", "reflect"])
@@ -273,6 +332,7 @@ def assert_warp_gradients_agree(rng, x, size, as_batch=lambda x: x, **options):
     "dtype, channels, size, options",
     [
         *((dtype, n, (67, 45), {}) for dtype in ("float16", "bfloat16") for n in (1, 3, 4)),
+        *(("float32", n, (67, 45), {}) for n in (1, 3)),
         # On both sides of a third and of three times the source's pixels.
         *(("float16", 3, size, {}) for size in [(17, 50), (16, 50), (102, 75), (103, 75)]),
         ("float16", 3, None, {"dtype": "float32"}),
@@ -285,15 +345,17 @@ def test_gathered_gradients(rng, as_large_batch, dtype, channels, size, options)
 
 
 @pytest.mark.parametrize("size", [None, (40, 50)])
-def test_gathered_gradients_of_a_padded_batch(rng, as_large_batch, size):
+@pytest.mark.parametrize("dtype, channels", [("float16", 3), ("float32", 1)])
+def test_gathered_gradients_of_a_padded_batch(rng, as_large_batch, dtype, channels, size):
     sizes = np.int32(rng.integers(0, (35, 76), (len(TO_GATHER_AND_NOT), 2)))
     sizes[1:4] = (34, 75), (0, 9), (1, 2)
-    x = noise(rng, (len(sizes), 34, 75, 3), "float16")
+    x = noise(rng, (len(sizes), 34, 75, channels), dtype)
     assert_warp_gradients_agree(rng, x, size, lambda x: jg.Padded(x, sizes))
 
 
-def test_a_gathered_cotangent_reaches_only_its_taps(as_large_batch):
-    cotangent = np.zeros((2, 40, 40, 1), "float16")
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_gathered_cotangent_reaches_only_its_taps(as_large_batch, dtype):
+    cotangent = np.zeros((2, 40, 40, 1), dtype)
     cotangent[:, 7, 33, 0] = 16, np.nan
     # The centre of that pixel, (33.5, 7.5), goes to (31.75, 9).
     matrix = np.float32([[0.75, 0.25, 4.75], [-0.25, 0.75, 11.75]])
@@ -301,6 +363,72 @@ def test_a_gathered_cotangent_reaches_only_its_taps(as_large_batch):
     expected = np.zeros_like(cotangent)
     expected[0, 8:10, 31:33, 0], expected[1, 8:10, 31:33] = [[6, 2], [6, 2]], np.nan
     np.testing.assert_array_equal(gradients(cotangent, np.ones_like(cotangent))[0], expected)
+
+
+def points_to_gather_and_not(rng, source, size):
+    """Sixteenths keep all kernels on the same side of every kink."""
+    centres = np.moveaxis(np.indices(size)[::-1], 0, -1) + 0.5
+    spanning = centres * np.divide(source, size)[::-1]
+    broken = np.where(rng.random((*size, 2)) < 0.1, rng.choice([np.nan, np.inf, -3e9], 2), spanning)
+    fields = [
+        # Cells at every edge, and points that touch no pixel.
+        *(spanning + shift for shift in [0, (-1, -1), (1, 1), (-9.3, 7.1), (500, 3)]),
+        broken,
+        # Patches that reach ever more tiles.
+        *(spanning + spread * rng.normal(size=centres.shape) for spread in (0.3, 3, 9, 30, 300)),
+        # Tiles that have ever more patches, and at last one cell that has every point.
+        *(20 + centres * scale for scale in (1, 0.8, 0.6, 0.4, 0)),
+    ]
+    return np.float32(np.round(16 * np.array(fields)) / 16)
+
+
+def assert_sample_gradients_agree(rng, x, points, as_batch=lambda x: x):
+    def call(x, points):
+        return jg.sample(as_batch(x), points, fill=0.3)
+
+    cotangent = cotangent_for(rng, call, (x, points))
+    got, expected = (jax.jit(gradients_of(f))(cotangent, x, points) for f in (call, general(call)))
+    for sample in zip(*got, *expected, strict=True):
+        assert_gradients_agree(sample[:2], sample[2:])
+    (alone,) = jax.jit(gradients_of(lambda x: call(x, points)))(cotangent, x)
+    assert_gradients_agree([alone], expected[:1])
+
+
+@pytest.mark.parametrize(
+    "dtype, shape, size",
+    [
+        *((dtype, (70, 75, n), (67, 85)) for dtype in ("float16", "bfloat16") for n in (1, 3, 4)),
+        # Whole tiles, and more of them than a patch may reach, across and down.
+        ("float16", (64, 62, 3), (100, 104)),
+        ("float16", (33, 290, 3), (40, 100)),
+        ("float16", (170, 32, 3), (40, 50)),
+        # On both sides of scratch enough for a list a tile.
+        *(("float16", (side, 16, 3), (16, 32)) for side in (16, 17)),
+    ],
+)
+def test_gradients_gathered_from_points(rng, as_large_batch, dtype, shape, size):
+    points = points_to_gather_and_not(rng, shape[:2], size)
+    assert_sample_gradients_agree(rng, noise(rng, (len(points), *shape), dtype), points)
+
+
+def test_gradients_of_a_padded_batch_gathered_from_points(rng, as_large_batch):
+    points = points_to_gather_and_not(rng, (70, 75), (45, 60))
+    sizes = np.int32(rng.integers(0, (71, 76), (len(points), 2)))
+    sizes[:5] = (32, 31), (70, 75), (64, 62), (0, 9), (1, 2)
+    x = noise(rng, (len(points), 70, 75, 3), "float16")
+    assert_sample_gradients_agree(rng, x, points, lambda x: jg.Padded(x, sizes))
+
+
+def test_a_point_between_four_tiles_has_gradients_worked_out_by_hand(as_large_batch):
+    x, cotangent = np.zeros((2, 2, 40, 40, 3), "float16")
+    x[:, 31:33, 30:32, 0], cotangent[:, 7, 33, 0] = [[1, 2], [4, 8]], 16
+    points = np.full((2, 40, 40, 2), -9, "float32")
+    points[:, 7, 33] = 30.75, 32
+    by_x, by_points = jax.jit(gradients_of(jg.sample))(cotangent, x, points)
+    expected_by_x, expected_by_points = np.zeros_like(x), np.zeros_like(points)
+    expected_by_x[:, 31:33, 30:32, 0], expected_by_points[:, 7, 33] = [[6, 2], [6, 2]], (40, 60)
+    np.testing.assert_array_equal(by_x, expected_by_x)
+    np.testing.assert_array_equal(by_points, expected_by_points)
 
 
 @pytest.mark.parametrize("border", ["constant", "reflect"])
@@ -349,7 +477,7 @@ def test_narrow_gradients_added_up_a_few_samples_at_a_time(rng, monkeypatch, dty
         expected = jax.jit(gradients_of(IN_ROUNDS[name]))(*args)
         monkeypatch.setattr(lowering, "_MOST_SUMS_AT_ONCE", 0)
         in_rounds = jax.jit(gradients_of(IN_ROUNDS[name]))
-        room = max(count // 4, 1) * 19 * 37 * 3
+        room = max(count // 4, 1) * 19 * 37 * 3 + count
         assert f"tensor<{room}xf32>" in in_rounds.lower(*args).as_text()
         assert_gradients_agree(in_rounds(*args), expected, 1e-6)
 

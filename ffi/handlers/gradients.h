@@ -27,15 +27,15 @@ class Gradients {
   }
 
   ImageGradient image(Buffer pixels) {
-    const bool in_rounds =
+    const bool is_large =
         !exact_sums_ && results_.size() > static_cast<size_t>(std::popcount(wanted_));
-    const ffi::DataType dtype = in_rounds ? pixels.element_type() : ffi::F32;
+    const ffi::DataType dtype = is_large ? pixels.element_type() : ffi::F32;
     const std::optional<Buffer> buffer = wanted_ & 1 ? result(0, dtype) : std::nullopt;
     if (!buffer) return {};
     call_.require(call_.sample_shape(*buffer) == call_.sample_shape(pixels), kShapeFault);
     const int64_t elements = buffer->element_count();
     ImageGradient gradient = {data<float>(*buffer), call_.batch_map(*buffer, 1), elements};
-    if (in_rounds) return with_scratch(gradient);
+    if (is_large) return with_scratch(gradient);
     const auto scratch = exact_sums_ ? result(std::popcount(wanted_), ffi::U32) : std::nullopt;
     if (scratch) {
       call_.require(scratch->element_count() == 2 * buffer->element_count(), kShapeFault);
@@ -58,19 +58,20 @@ class Gradients {
  private:
   static constexpr const char* kShapeFault = "a gradient has the wrong shape";
 
-  // `narrow` describes a result of the image's own dtype.
-  ImageGradient with_scratch(const ImageGradient& narrow) {
+  // `own` describes a result of the image's own dtype.
+  ImageGradient with_scratch(ImageGradient own) {
     const auto scratch = result(std::popcount(wanted_), ffi::F32);
     if (!scratch) return {};
-    const int64_t each = narrow.map.stride, room = scratch->element_count();
-    call_.require(source_type_ != PixelType::kFloat32 && each > 0 && room >= each &&
-                      each * samples_ == narrow.elements,
-                  kShapeFault);
-    return {.data = data<float>(*scratch),
-            .map = narrow.map,
-            .elements = room,
-            .narrow = narrow.data,
-            .narrow_type = source_type_};
+    const bool narrows = source_type_ != PixelType::kFloat32;
+    const int64_t each = own.map.stride, room = scratch->element_count() - samples_;
+    const bool valid = each > 0 && room >= (narrows ? each : 0) && each * samples_ == own.elements;
+    call_.require(valid, kShapeFault);
+    if (!valid) return {};
+    own.left_over = data<uint32_t>(*scratch) + room;
+    if (!narrows) return own;
+    own.narrow = own.data, own.narrow_type = source_type_;
+    own.data = data<float>(*scratch), own.elements = room;
+    return own;
   }
 
   template <class T>

@@ -24,14 +24,17 @@ void require_filterable(Call& call, const Source& source, const Target& target) 
 ResizeParams read_resize(Call& call, Buffer pixels, Buffer box, Buffer flip, Buffer levels,
                          ffi::RemainingArgs sizes, int32_t method, bool antialias) {
   const int level_rows = call.extent(levels, 0) == 1 ? 1 : 3;
+  const bool has_one_fill = level_rows == 1 && call.extent(levels, 1) == 1;
+  const int level_columns = has_one_fill ? 1 : call.extent(pixels, 2);
   call.require(!(antialias && static_cast<Method>(method) == Method::kCubicPytorch),
                "this method cannot antialias");
   return {.source = call.sampled_source(pixels, sizes),
           .target = call.sampled_target(),
           .box = call.per_sample<float>(box, ffi::F32, {4}),
           .flip = call.per_sample<uint8_t>(flip, ffi::PRED, {}),
-          .levels = call.per_sample<float>(levels, ffi::F32, {level_rows, call.extent(pixels, 2)}),
+          .levels = call.per_sample<float>(levels, ffi::F32, {level_rows, level_columns}),
           .level_rows = level_rows,
+          .has_one_fill = has_one_fill,
           .method = call.option(method, Method::kArea),
           .antialias = antialias};
 }
@@ -74,6 +77,8 @@ ffi::Error resize_gradient(cudaStream_t stream, Buffer cotangent, ffi::Remaining
   const ResizeGradientParams g = {p, gradients.image(pixels),
                                   gradients.parameter(1, box, columns * p.source.format.channels),
                                   gradients.parameter(3, levels, columns)};
+  call.require(!g.levels || !p.has_one_fill || p.source.format.channels == 1,
+               "a fill that has a gradient needs a value for each channel");
   return call.run(launch_resize_gradient, g, stream);
 }
 

@@ -158,7 +158,7 @@ cudaError_t launch_remap(const SamplingParams& p, cudaStream_t stream) {
 }  // namespace
 
 bool suits_bilinear(const SamplingParams& p) {
-  const auto fits = [](Size size) { return fills_tiles(size) && has_short_offsets(size); };
+  const auto fits = [](Size size) { return fills_tiles(size) && has_short_offsets(size, 3); };
   const bool plain = !p.source.sizes.data && p.source.pixels.is_plain() && p.coords.is_plain() &&
                      p.matrix.is_plain() && p.fill.is_plain();
   const int channels = p.source.format.channels;

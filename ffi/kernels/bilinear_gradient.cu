@@ -3,7 +3,8 @@
 // Atomic additions to global memory are what limits sampling_gradient.cu. Here a block adds its
 // tile's terms up in shared memory, and sends each sum on once. Floats have no native atomic
 // addition there, so its threads take turns instead.
-#include "kernels/gathering.cuh"
+#include <algorithm>
+
 #include "kernels/launch.cuh"
 #include "kernels/read_ahead.cuh"
 #include "kernels/slopes.cuh"
@@ -49,10 +50,10 @@ __device__ __forceinline__ T* in_global(T* pointer) {
   return pointer;
 }
 
-__device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& g,
-                                        const Plan& plan) {
+__device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& g, const Plan& plan,
+                                        uint32_t number) {
   const SamplingParams& p = g.op;
-  Tile tile = plan.tiling[blockIdx.x];
+  Tile tile = plan.tiling[number];
   tile.plane += g.image.first_sample;
   const Image image = p.source[tile.plane];
   const Size size = p.target.size;
@@ -239,17 +240,14 @@ template <int kChannels>
 constexpr int kWindowBytes = kCapacity * (sizeof(Sum<kChannels>) + sizeof(uint32_t));
 
 template <class T, int kChannels>
-__global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
-    const __grid_constant__ SamplingGradientParams g, const __grid_constant__ Plan plan) {
+__device__ __forceinline__ void spread_tile(const SamplingGradientParams& g, const Plan& plan,
+                                            uint32_t number) {
   const SamplingParams& p = g.op;
   const bool for_geometry = g.coords || g.matrix,
              for_image = !std::is_integral_v<T> && g.image.data;
-  if constexpr (sizeof(T) == 2) {
-    if (is_gathered(g.image, plan.tiling[blockIdx.x].plane + g.image.first_sample)) return;
-  }
   Job& job = *shared<Job>(0);
   if (threadIdx.x == 0) {
-    prepare(job, g, plan);
+    prepare(job, g, plan, number);
   } else if (for_image && threadIdx.x >= kWarpSize) {
     constexpr int kStep = (kThreads - kWarpSize) * kVectorBytes;
     static_assert(kWindowBytes<kChannels> % kStep == 0);
@@ -258,7 +256,7 @@ __global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
       shared<uint4>(sizeof(Job) + at)[threadIdx.x - kWarpSize] = {};
     }
   }
-  if (threadIdx.x == kWarpSize && for_geometry) plan.ahead.fetch_share();
+  if (threadIdx.x == kWarpSize && for_geometry) plan.ahead.fetch_share(number);
   __syncthreads();
 
   // A thread's pixels are numbered from the tile's first.
@@ -352,6 +350,21 @@ __global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
   }
 }
 
+template <class T, int kChannels, bool kFollowsGather>
+__global__ __maxnreg__(kChannels == 1 ? 56 : 72) void spread_cells(
+    const __grid_constant__ SamplingGradientParams g, const __grid_constant__ Plan plan) {
+  if constexpr (kFollowsGather) {
+#pragma unroll 1
+    for (uint32_t number = blockIdx.x; number < plan.tiling.count(); number += gridDim.x) {
+      if (is_gathered(g.image, plan.tiling[number].plane + g.image.first_sample)) continue;
+      spread_tile<T, kChannels>(g, plan, number);
+      __syncthreads();
+    }
+  } else {
+    spread_tile<T, kChannels>(g, plan, blockIdx.x);
+  }
+}
+
 template <int kChannels>
 cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) {
   const Tiling tiling(g.image.samples, g.op.target.size, {kStripRows, kTileWidth});
@@ -364,7 +377,14 @@ cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) 
                      ReadAhead::of_pixels(source, target, tiling.count())};
   const int bytes = sizeof(Job) + (g.image.data ? kWindowBytes<kChannels> : 0);
   return with_pixel_type(source.format.type, [&]<class T>(T) {
-    return launch(spread_cells<T, kChannels>, {tiling.count(), kThreads, bytes}, stream, g, plan);
+    if constexpr (has_gather(kPixelType<T>, kChannels)) {
+      if (g.image.follows_gather) {
+        const Grid grid = {std::min(tiling.count(), blocks_for_left_over()), kThreads, bytes};
+        return launch(spread_cells<T, kChannels, true>, grid, stream, g, plan);
+      }
+    }
+    return launch(spread_cells<T, kChannels, false>, {tiling.count(), kThreads, bytes}, stream, g,
+                  plan);
   });
 }
 
@@ -373,8 +393,8 @@ cudaError_t launch_spread(const SamplingGradientParams& g, cudaStream_t stream) 
 bool suits_bilinear_gradient(const SamplingGradientParams& g) {
   const SamplingParams& p = g.op;
   const int channels = p.source.format.channels;
-  return fills_tiles(p.target.size) && has_short_offsets(p.target.size) &&
-         has_short_offsets(p.source.buffer) && p.dimensions == 2 && has_channels(channels) &&
+  return fills_tiles(p.target.size) && has_short_offsets(p.target.size, 4) &&
+         has_short_offsets(p.source.buffer, 4) && p.dimensions == 2 && has_channels(channels) &&
          p.method == Method::kLinear && !p.antialias && !g.image.exact_sums && !g.fill;
 }
 

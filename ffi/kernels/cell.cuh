@@ -5,6 +5,10 @@
 
 namespace jaxgpu {
 
+__device__ __forceinline__ float weight_of(Point<2> fraction, int tap) {
+  return (tap % 2 ? fraction[0] : 1 - fraction[0]) * (tap / 2 ? fraction[1] : 1 - fraction[1]);
+}
+
 // It is of use only if it is `inside`, with room for loads that reach into the pixel after it.
 struct Cell {
   Values<int, 2> first;
@@ -19,9 +23,7 @@ struct Cell {
   }
 
   __device__ static bool fits(Size image) { return image.width > 2 && image.height > 1; }
-  __device__ float weight(int tap) const {
-    return (tap % 2 ? fraction[0] : 1 - fraction[0]) * (tap / 2 ? fraction[1] : 1 - fraction[1]);
-  }
+  __device__ float weight(int tap) const { return weight_of(fraction, tap); }
 };
 
 }  // namespace jaxgpu

@@ -17,6 +17,13 @@ struct ResultRow {
   float gain;  // Normalises the weights. 0 marks a row of `fill`.
   int due;     // The source row after which it is written.
 
+  __device__ __forceinline__ static ResultRow of(const BoxFilter& down, int y) {
+    float total;
+    const Reach reach = find_taps(down, y, total);
+    return {reach.first, reach.last, reach.whole, reach.fraction, reach.live ? 1 / total : 0,
+            reach.last};
+  }
+
   __device__ __forceinline__ float weigh(const Shape& shape, int y) const {
     float weight;
     shape.with_function([&](auto function) { weight = function(y - whole - fraction); });
@@ -30,33 +37,29 @@ template <int kSlots>
 __device__ __forceinline__ void plan_descent(const Shape& shape, bool enlarges, ResultRow* rows,
                                              int count, Elements<float, kSlots>* table,
                                              int entries) {
+  if (threadIdx.x == 0) rows[count].due = INT32_MAX;
+  // Counted from the last thread, as the first ones start the loads.
 #pragma unroll 1
-  for (int i = threadIdx.x; i < count; i += blockDim.x) {
-    int due = rows[i].last;
+  for (uint32_t item = blockDim.x - 1 - threadIdx.x; item < static_cast<uint32_t>(entries) * kSlots;
+       item += blockDim.x) {
+    const int i = item / kSlots, slot = item % kSlots;
+    int y, row = 0;
     if (enlarges) {
       // Rounding may set a row's taps back from those of an earlier row that all but coincides.
+      int due = rows[row = i].last;
 #pragma unroll 4
       for (int earlier = 0; earlier < i; ++earlier) due = max(due, rows[earlier].last);
-#pragma unroll 1
-      for (int s = 0; s < kSlots; ++s) table[i].values[s] = rows[i].weigh(shape, due - s);
-    }
-    rows[i].due = due;
-  }
-  if (threadIdx.x == 0) rows[count].due = INT32_MAX;
-  if (enlarges) return;
-  // Counted from the last thread, as the first ones had the work above.
-#pragma unroll 1
-  for (int i = blockDim.x - 1 - threadIdx.x; i < entries; i += blockDim.x) {
-    const int y = rows[0].first + i;
-    int next = 0;
+      if (slot == 0) rows[i].due = due;
+      y = due - slot;
+    } else {
+      y = rows[0].first + i;
 #pragma unroll
-    for (int step = kMaxDescentRows / 2; step; step /= 2) {
-      if (next + step <= count && rows[next + step - 1].last < y) next += step;
+      for (int step = kMaxDescentRows / 2; step; step /= 2) {
+        if (row + step <= count && rows[row + step - 1].last < y) row += step;
+      }
+      row += slot;
     }
-#pragma unroll 1
-    for (int s = 0; s < kSlots; ++s) {
-      table[i].values[s] = next + s < count ? rows[next + s].weigh(shape, y) : 0;
-    }
+    table[i].values[slot] = row < count ? rows[row].weigh(shape, y) : 0;
   }
 }
 

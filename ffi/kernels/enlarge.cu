@@ -4,7 +4,7 @@
 // resize_columns.cu's time. Here a thread takes several adjacent elements, whatever their pixels.
 #include <algorithm>
 
-#include "kernels/filters.cuh"
+#include "kernels/direct_filter.cuh"
 #include "kernels/launch.cuh"
 
 namespace jaxgpu {
@@ -63,50 +63,6 @@ struct Plan {
   Shared stage;
   int stage_bytes;
 };
-
-template <class T>
-__device__ __forceinline__ Levels levels_for(const ResizeParams& p, uint32_t sample, int channel,
-                                             float to_value) {
-  Levels levels =
-      levels_of(p, sample, channel, full_scale(p.target.format.type) / full_scale(kPixelType<T>));
-  levels.apply_to_sums(to_value);
-  return levels;
-}
-
-// One element of each of the tile's rows, for the odd sample, such as one whose box is so large
-// that it shrinks. Its image is smaller than the result, which bounds the taps.
-template <class T>
-__device__ __noinline__ void filter_column(const ResizeParams& p, Tile tile, int x, int channel) {
-  const Image image = p.source[tile.plane];
-  const BoxFilter across(p, tile.plane, 0, image.width), down(p, tile.plane, 1, image.height);
-  float total;
-  const Reach columns = find_taps(across, x, total);
-  const Levels levels = levels_for<T>(p, tile.plane, channel, 1 / total);
-#pragma unroll 1
-  for (int y = tile.y; y < tile.y + tile.height; ++y) {
-    float value = levels.fill;
-    if (const Reach rows = find_taps(down, y, total); rows.live && columns.live) {
-      float sum = 0;
-#pragma unroll 1
-      for (int row = rows.first; row <= rows.last; ++row) {
-        const T* const elements = reinterpret_cast<const T*>(image.data + row * image.pitch);
-        float line = 0;
-        across.with_shape([&](auto shape) {
-#pragma unroll 1
-          for (int tap = columns.first; tap <= columns.last; ++tap) {
-            line += shape(tap - columns.whole - columns.fraction) *
-                    elements[tap * p.source.format.channels + channel];
-          }
-        });
-        down.with_shape([&](auto shape) { sum += shape(row - rows.whole - rows.fraction) * line; });
-      }
-      value = fmaf(sum / total, levels.gain, levels.bias);
-    }
-    with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
-      reinterpret_cast<Result*>(p.target.at(tile.plane, y, x))[channel] = narrow<Result>(value);
-    });
-  }
-}
 
 // Filters a thread's elements across.
 template <class T>
@@ -205,17 +161,9 @@ __global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
   const float* const fill = p.levels[tile.plane];
 #pragma unroll
   for (int c = 0; c < kMaxChannels; ++c) {
-    is_odd |= c < p.source.format.channels && fabsf(fill[c]) == INFINITY;
+    is_odd |= c < (p.has_one_fill ? 1 : p.source.format.channels) && fabsf(fill[c]) == INFINITY;
   }
-  if (is_odd) {
-#pragma unroll 1
-    for (int element = tile.x + threadIdx.x; element < end; element += blockDim.x) {
-      uint32_t x = element;
-      const int channel = plan.channels.peel(x);
-      filter_column<T>(p, tile, x, channel);
-    }
-    return;
-  }
+  if (is_odd) return filter_tile_directly<T>(p, tile);
 
   Tables& tables = *shared<Tables>(0);
   Pair* const columns = shared<Pair>(sizeof(Tables));
@@ -228,7 +176,7 @@ __global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
     tables.rows[i] = pair_of(down, tile.y + i);
   }
   if (const int c = threadIdx.x; c < p.source.format.channels) {
-    tables.levels[c] = levels_for<T>(p, tile.plane, c, kSumGain<T>);
+    tables.levels[c] = levels_of_sums(p, tile.plane, c, kSumGain<T>);
     if (c == 0) tables.rows[tile.height].key = INT32_MAX;
   }
   __syncthreads();

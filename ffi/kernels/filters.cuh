@@ -151,18 +151,12 @@ class GaussianFilter {
 // How a filtered value, in the source's scale, becomes a result.
 struct Levels {
   float fill, gain, bias;
-
-  // Makes `fill` a result, and `gain` take a bare sum, which `to_value` would make a value of.
-  __device__ __forceinline__ void apply_to_sums(float to_value) {
-    fill = fmaf(fill, gain, bias);
-    gain *= to_value;
-  }
 };
 
 __device__ inline Levels levels_of(const ResizeParams& p, uint32_t sample, int channel,
                                    float gain) {
-  const float* levels = p.levels[sample] + channel;
   const int channels = p.source.format.channels;
+  const float* levels = p.levels[sample] + (p.has_one_fill ? 0 : channel);
   if (p.level_rows == 1) return {levels[0], gain, 0};
   const float reciprocal = 1 / levels[2 * channels];
   return {levels[0], gain * reciprocal, -levels[channels] * reciprocal};
@@ -170,6 +164,42 @@ __device__ inline Levels levels_of(const ResizeParams& p, uint32_t sample, int c
 
 __device__ inline Levels levels_of(const BlurParams&, uint32_t, int, float gain) {
   return {0, gain, 0};
+}
+
+// With `fill` as a result, and a gain for a bare sum, which `to_value` would make a value of.
+template <class Params>
+__device__ __forceinline__ Levels levels_of_sums(const Params& p, uint32_t sample, int channel,
+                                                 float to_value) {
+  const float gain = full_scale(p.target.format.type) / full_scale(p.source.format.type);
+  const Levels levels = levels_of(p, sample, channel, gain);
+  return {fmaf(levels.fill, levels.gain, levels.bias), levels.gain * to_value, levels.bias};
+}
+
+// Writes one element of each of up to kRows `rows`. Those that are not live get the fill.
+template <int kRows>
+__device__ __forceinline__ void write_column(uint8_t* to, uint32_t pitch, PixelType type, int rows,
+                                             uint32_t live_rows, float (&sums)[kRows],
+                                             const Levels& levels) {
+#pragma unroll
+  for (float& sum : sums) sum = fmaf(sum, levels.gain, levels.bias);
+  if (live_rows != UINT32_MAX >> (32 - kRows)) {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) sums[r] = live_rows >> r & 1 ? sums[r] : levels.fill;
+  }
+  with_pixel_type(type, [&]<class Result>(Result) {
+    const auto write = [&](int r) {
+      *reinterpret_cast<Result*>(to + uint64_t{pitch} * r) = narrow<Result>(sums[r]);
+    };
+    if (rows >= kRows) {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) write(r);
+    } else {
+#pragma unroll
+      for (int r = 0; r < kRows; ++r) {
+        if (r < rows) write(r);
+      }
+    }
+  });
 }
 
 // Finds one output's taps and the sum of their weights, and then drops those that read zeros.

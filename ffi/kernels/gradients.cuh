@@ -14,6 +14,20 @@ __device__ inline int exact_unit(float largest) {
   return static_cast<int>(__float_as_uint(largest) >> 23) - 126 - kExactBits;
 }
 
+__device__ inline bool is_gathered(const ImageGradient& gradient, uint32_t sample) {
+  return gradient.follows_gather && !gradient.left_over[sample];
+}
+
+// A gather seldom leaves samples over, and even a block with nothing to do takes time. So the
+// kernels that follow one have no more blocks than run at once.
+inline int64_t blocks_for_left_over() { return 7 * count_sms(); }
+
+// Calls `body` with a value of a narrow result's type.
+template <class Body>
+auto with_narrow_type(const ImageGradient& gradient, Body body) {
+  return gradient.narrow_type == PixelType::kFloat16 ? body(__half{}) : body(__nv_bfloat16{});
+}
+
 // Where a sample's pixels begin in the gradient, in elements.
 __device__ inline int64_t gradient_origin(const ImageGradient& gradient, const Source& source,
                                           uint32_t sample) {

@@ -28,23 +28,18 @@ struct ImageGradient {
   void* narrow = nullptr;
   PixelType narrow_type = PixelType::kOpaque;
 
-  // If a gather comes first, the matrices by which it picks its samples.
-  struct {
-    PerSample<float> matrix;
-    int rows;
-  } gather = {};
+  // In a large batch, the end of the scratch has a flag for each sample. If a gather comes first,
+  // it sets those of the samples that it leaves to be added up, and zeroes their float32 results.
+  uint32_t* left_over = nullptr;
+  bool follows_gather = false;
 
   // What one launch does. `data` begins with its first sample.
   Pass pass = Pass::kAdd;
   uint32_t first_sample = 0;
   int64_t samples = 0;
-
-  // How many samples the scratch of a narrow result holds.
-  JAXGPU_INLINE int64_t samples_at_once() const { return elements / map.stride; }
 };
 
-// Zeroes `gradient`, unless a gather has, and calls `launch_terms` for each launch, which it
-// describes in `gradient`.
+// Zeroes `gradient`, and calls `launch_terms` for each launch, which it describes in `gradient`.
 cudaError_t add_up(ImageGradient& gradient, int64_t samples, cudaStream_t stream,
                    const std::function<cudaError_t()>& launch_terms);
 

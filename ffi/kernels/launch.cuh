@@ -18,6 +18,17 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
+__device__ __forceinline__ int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kWholeWarp, value);
+#else
+#pragma unroll
+  for (int mask = kWarpSize / 2; mask; mask /= 2)
+    value = max(value, __shfl_xor_sync(kWholeWarp, value, mask));
+  return value;
+#endif
+}
+
 // A condition that all lanes agree on. Knowing that, the compiler does not prepare for them to
 // part.
 __device__ __forceinline__ bool in_step(bool condition) {
@@ -38,11 +49,19 @@ __device__ __forceinline__ int in_common(int number) {
 }
 
 // Of the current device. If asking fails, so will the launch.
-inline int count_sms() {
-  int device = 0, count = 1;
+inline int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 1;
   cudaGetDevice(&device);
-  cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
-  return count;
+  cudaDeviceGetAttribute(&value, attribute, device);
+  return value;
+}
+
+inline int count_sms() { return device_attribute(cudaDevAttrMultiProcessorCount); }
+
+// The shared memory that each of an SM's `blocks` can have, less what the system may take of it.
+inline int shared_bytes_of_each(int blocks) {
+  constexpr int kReserved = 2 << 10;
+  return device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / blocks - kReserved;
 }
 
 struct Grid {
@@ -76,6 +95,11 @@ cudaError_t launch(void (*kernel)(Params...), Grid grid, cudaStream_t stream,
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = stream;
   return cudaLaunchKernelEx(&config, kernel, params...);
+}
+
+template <class T>
+cudaError_t zero(T* data, int64_t count, cudaStream_t stream) {
+  return data && count ? cudaMemsetAsync(data, 0, count * sizeof(T), stream) : cudaSuccess;
 }
 
 }  // namespace jaxgpu

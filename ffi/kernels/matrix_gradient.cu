@@ -1,7 +1,6 @@
 // The matrix's gradient under a linear warp, where that of the image is gathered or not wanted.
 //
 // With no terms to add up in shared memory, a thread can take several strips for one set-up.
-#include "kernels/gathering.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/read_ahead.cuh"
 #include "kernels/slopes.cuh"
@@ -65,7 +64,7 @@ __global__ __maxnreg__(kChannels == 1 ? 64 : 80) void pull_back_cells(
     const Field<2> field(p.source, image);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const bool near = field.may_reach(points[i], 1, p.border);
+      const bool near = field.may_reach(points[i], Taps<2>::kReach, p.border);
       outer |= (near && !inside[i]) << ((y - top) / kLayers + i);
     }
   }

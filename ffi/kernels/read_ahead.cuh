@@ -31,10 +31,10 @@ class ReadAhead {
   }
 
   // One thread of each block calls it.
-  __device__ __forceinline__ void fetch_share() const {
+  __device__ __forceinline__ void fetch_share(uint32_t block = blockIdx.x) const {
 #if __CUDA_ARCH__ >= 900
-    if (blockIdx.x >= blocks_) return;
-    const uint8_t* const share = data_ + uint64_t{blockIdx.x} * share_;
+    if (block >= blocks_) return;
+    const uint8_t* const share = data_ + uint64_t{block} * share_;
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(share), "r"(share_));
 #endif
   }

@@ -7,6 +7,7 @@
 #include <cstddef>
 
 #include "kernels/descent.cuh"
+#include "kernels/direct_filter.cuh"
 #include "kernels/launch.cuh"
 #include "kernels/row_filter.cuh"
 #include "kernels/row_loader.cuh"
@@ -123,52 +124,15 @@ __device__ __forceinline__ void fill_tables(Tables& tables, const ResizeParams& 
                                             int source_height) {
   if (const int i = threadIdx.x; i < tile.height) {
     const BoxFilter down(p, tile.plane, 1, source_height);
-    float total;
-    const Reach reach =
-        find_taps(down, tile.y + (down.is_reversed() ? tile.height - 1 - i : i), total);
-    tables.rows[i] = {
-        reach.first, reach.last, reach.whole, reach.fraction, reach.live ? 1 / total : 0, 0};
+    tables.rows[i] = ResultRow::of(down, tile.y + (down.is_reversed() ? tile.height - 1 - i : i));
     if (i == 0) {
       tables.down = down.shape();
       tables.enlarges = down.enlarges(), tables.reversed = down.is_reversed();
     }
   }
   if (const int c = blockDim.x - 1 - threadIdx.x; c < p.source.format.channels) {
-    const float gain = full_scale(p.target.format.type) / full_scale(p.source.format.type);
-    Levels levels = levels_of(p, tile.plane, c, gain);
-    levels.apply_to_sums(1);
-    tables.levels[c] = levels;
+    tables.levels[c] = levels_of_sums(p, tile.plane, c, 1);
   }
-}
-
-// One result, for the odd sample that shrinks far more than was guessed and outgrows shared memory.
-template <class T, int kChannels>
-__device__ __forceinline__ Values<float, kChannels> filter_directly(const Image& image,
-                                                                    const BoxFilter& across,
-                                                                    const Reach& reach,
-                                                                    const Shape& down,
-                                                                    const ResultRow& row) {
-  Values<float, kChannels> sums = {};
-#pragma unroll 1
-  for (int y = row.first; reach.live && y <= row.last; ++y) {
-    Values<float, kChannels> line = {};
-    float total = 0;
-    across.with_shape([&](auto shape) {
-#pragma unroll 1
-      for (int x = reach.first; x <= reach.last; ++x) {
-        const float weight = shape(x - reach.whole - reach.fraction);
-        const auto pixel =
-            load<T, kChannels>(image.data + y * image.pitch + x * kChannels * sizeof(T));
-        total += weight;
-#pragma unroll
-        for (int c = 0; c < kChannels; ++c) add_tap<T>(line[c], weight, pixel[c]);
-      }
-    });
-    const float weight = row.weigh(down, y) / total;
-#pragma unroll
-    for (int c = 0; c < kChannels; ++c) add_tap<T>(sums[c], weight, line[c]);
-  }
-  return sums;
 }
 
 template <class Weights, int kSlots>
@@ -230,7 +194,8 @@ __global__ __maxnreg__(kSlots == 2 ? 56
     column.set_gain(1, reach.live);
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      column.write_sums(filter_directly<T, kChannels>(image, across, reach, tables.down, rows[i]));
+      column.write_sums(
+          filter_directly<T, kChannels>(image, kChannels, across, reach, tables.down, rows[i]));
     }
     return column.write_fill(tile.height - end);
   }
@@ -349,9 +314,8 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
       std::min(low_blocks / std::max<int64_t>(Tiling(1, size, low).count(), 1), p.target.samples);
   const uint32_t tall_samples = p.target.samples - low_samples;
 
-  // A small batch has no other blocks to work while one waits, so its stages fill a Hopper SM.
-  constexpr int kBytesOfSm = 220 << 10;
-  const int least = small             ? std::min(kBytesOfSm / blocks_per_sm, kSharedLimit)
+  // A small batch has no other blocks to work while one waits, so its stages fill an SM.
+  const int least = small             ? std::min(shared_bytes_of_each(blocks_per_sm), kSharedLimit)
                     : p.source.packed ? kRoomyBytes
                                       : kLeastBytesPerThread * width;
   const int bytes = clamp<float>(bytes_for(p, across, down, {height, width}), least, kSharedLimit);

@@ -22,7 +22,7 @@ class RowLoader {
   __device__ __forceinline__ RowLoader(Shared room, const RowSource& source)
       : source_(room),
         skew_(misalignment(source.top)),
-        pitch_(loaded_pitch(source.row_bytes, source.pitch)) {
+        pitch_(min(int64_t{loaded_pitch(source.row_bytes, source.pitch)}, source.pitch)) {
     if (threadIdx.x == 0) *shared<RowSource>(room) = source;
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x == 0) {
@@ -46,11 +46,14 @@ class RowLoader {
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x >= kWarpSize) return;
     const uint32_t barrier = shared_address(source_);
+    // Lanes start their copies one after another, so rows that all but touch go as one.
+    int row_bytes = source.row_bytes;
+    if (pitch_ == source.pitch) row_bytes += (rows - 1) * pitch_, rows = 1;
 #pragma unroll 1
     for (int row = threadIdx.x; row < rows; row += kWarpSize) {
       const uint8_t* from = source.top + (y + row) * source.pitch;
       const Shared into = rows_in(stage, y)[row] - misalignment(from);
-      int bytes = (misalignment(from) + source.row_bytes + kVectorBytes - 1) & -kVectorBytes;
+      int bytes = (misalignment(from) + row_bytes + kVectorBytes - 1) & -kVectorBytes;
       from -= misalignment(from);
       if (from + bytes > source.end) {
         bytes -= kVectorBytes;

@@ -42,9 +42,15 @@ cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaS
 // A smaller image would leave most threads of a fast path idle.
 inline bool fills_tiles(Size size) { return size.height >= 8 && size.width >= 16; }
 
-// Whether an int holds the offset of any byte in a sample of up to four floats a pixel.
-inline bool has_short_offsets(Size size) {
-  return int64_t{size.height} * size.width * 16 <= INT32_MAX;
+// Whether an int holds the offset of any byte in a sample of up to `channels` floats a pixel.
+inline bool has_short_offsets(Size size, int channels) {
+  return int64_t{size.height} * size.width * channels * sizeof(float) <= INT32_MAX;
+}
+
+// The pixels whose gradient may be gathered. Those of float32 need no narrowing, so they gain less.
+constexpr bool has_gather(PixelType type, int channels) {
+  return type == PixelType::kFloat16 || type == PixelType::kBfloat16 ||
+         (type == PixelType::kFloat32 && channels == 1);
 }
 
 // The fast paths of `launch_sampling`, in the order that it tries them.
@@ -54,8 +60,9 @@ bool suits_tiles(const SamplingParams& params);
 cudaError_t launch_warp_tiles(const SamplingParams& params, cudaStream_t stream);
 
 // Those of `launch_sampling_gradient`. The last also takes the samples that a gather leaves.
-bool suits_gather(const SamplingGradientParams& params);
-cudaError_t launch_gather(const SamplingGradientParams& params, cudaStream_t stream);
+cudaError_t launch_warp_gather(const SamplingGradientParams& params, cudaStream_t stream);
+bool suits_sample_gather(const SamplingGradientParams& params);
+cudaError_t launch_sample_gather(const SamplingGradientParams& params, cudaStream_t stream);
 bool suits_matrix_gradient(const SamplingGradientParams& params);
 cudaError_t launch_matrix_gradient(const SamplingGradientParams& params, cudaStream_t stream);
 bool suits_bilinear_gradient(const SamplingGradientParams& params);

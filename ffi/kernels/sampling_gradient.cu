@@ -198,6 +198,24 @@ cudaError_t launch_by_method(const SamplingGradientParams& g, cudaStream_t strea
   });
 }
 
+bool suits_gather(const SamplingGradientParams& g) {
+  const SamplingParams& p = g.op;
+  // The work grows with the source, and a much larger result is likely to enlarge too much.
+  constexpr int kMostRatio = 3;
+  const auto area = [](Size size) { return int64_t{size.height} * size.width; };
+  const int64_t source = area(p.source.buffer), result = area(p.target.size);
+  return g.image.left_over && has_gather(p.source.format.type, p.source.format.channels) &&
+         p.target.format == p.source.format && suits_bilinear_gradient(g) &&
+         p.border == Border::kConstant && !p.source.packed && source <= kMostRatio * result &&
+         result <= kMostRatio * source && (p.matrix.data || suits_sample_gather(g));
+}
+
+cudaError_t launch_gather(const SamplingGradientParams& g, cudaStream_t stream) {
+  if (g.op.coords.data) return launch_sample_gather(g, stream);
+  if (const cudaError_t error = launch_warp_gather(g, stream)) return error;
+  return g.matrix ? launch_matrix_gradient(g, stream) : cudaSuccess;
+}
+
 }  // namespace
 
 cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaStream_t stream) {
@@ -205,10 +223,8 @@ cudaError_t launch_sampling_gradient(const SamplingGradientParams& params, cudaS
   if (g.matrix && !g.image.data && suits_matrix_gradient(g))
     return launch_matrix_gradient(g, stream);
   if (suits_gather(g)) {
-    g.image.gather = {g.op.matrix, g.op.matrix_rows};
+    g.image.follows_gather = true;
     if (const cudaError_t error = launch_gather(g, stream)) return error;
-    if (const cudaError_t error = g.matrix ? launch_matrix_gradient(g, stream) : cudaSuccess)
-      return error;
   }
   return add_up(g.image, g.op.target.samples, stream, [&] {
     if (suits_bilinear_gradient(g)) return launch_bilinear_gradient(g, stream);

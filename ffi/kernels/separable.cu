@@ -137,33 +137,6 @@ __device__ __forceinline__ void filter_across(float (&sums)[kRows], const Filter
   });
 }
 
-// Writes one element of each of a pass's `rows`. Those that are not live get the fill.
-template <int kRows>
-__device__ __forceinline__ void write_column(uint8_t* to, uint32_t pitch, PixelType type, int rows,
-                                             uint32_t live_rows, float (&sums)[kRows],
-                                             const Levels& levels) {
-#pragma unroll
-  for (float& sum : sums) sum = fmaf(sum, levels.gain, levels.bias);
-  if (live_rows != UINT32_MAX >> (32 - kRows)) {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) sums[r] = live_rows >> r & 1 ? sums[r] : levels.fill;
-  }
-  with_pixel_type(type, [&]<class Result>(Result) {
-    const auto write = [&](int r) {
-      *reinterpret_cast<Result*>(to + uint64_t{pitch} * r) = narrow<Result>(sums[r]);
-    };
-    if (rows >= kRows) {
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) write(r);
-    } else {
-#pragma unroll
-      for (int r = 0; r < kRows; ++r) {
-        if (r < rows) write(r);
-      }
-    }
-  });
-}
-
 template <class T, int kRows, class Filter, class Params>
 __global__ __launch_bounds__(kMaxThreads, 3) void filter_strips(const __grid_constant__ Params p,
                                                                 const __grid_constant__ Plan plan) {
@@ -208,9 +181,7 @@ __global__ __launch_bounds__(kMaxThreads, 3) void filter_strips(const __grid_con
     atomicMin(&tables.first_column, low);
     atomicMax(&tables.last_column, high);
   }
-  Levels levels = levels_of(p, tile.plane, channel,
-                            full_scale(p.target.format.type) / full_scale(kPixelType<T>));
-  levels.apply_to_sums(kSumGain<T> / total);
+  const Levels levels = levels_of_sums(p, tile.plane, channel, kSumGain<T> / total);
   __syncthreads();
 
   // In elements. Where rows are whole words, starting on a word makes every read aligned.
@@ -356,6 +327,7 @@ cudaError_t launch_resize(const ResizeParams& p, cudaStream_t stream) {
   const Guess across = guess(source.width, p.target.size.width);
   const Guess down = guess(source.height, p.target.size.height);
   if (suits_enlarging(p, across, down)) return launch_enlarging(p, across, down, stream);
+  if (suits_shrinking(p, across, down)) return launch_shrinking(p, across, down, stream);
   if (suits_columns(p, across, down)) return launch_columns(p, across, down, stream);
   // More rows a pass share its costs better, as long as their source still fits.
   if (down.scale < 1) return launch_strips<BoxFilter, 32>(p, across, down, stream);

@@ -13,6 +13,7 @@ struct ResizeParams {
   PerSample<uint8_t> flip;  // Swaps x0 and x1.
   PerSample<float> levels;  // Three rows of a value a channel: fill, mean and std.
   int level_rows;           // 1 if there is only a fill.
+  bool has_one_fill;        // If so, whether all channels share it.
   Method method;            // kNearest only for a gradient.
   bool antialias;
 };
@@ -56,6 +57,9 @@ struct Guess {
 // The fast paths of `launch_resize` and `launch_blur`.
 bool suits_enlarging(const ResizeParams& params, Guess across, Guess down);
 cudaError_t launch_enlarging(const ResizeParams& params, Guess across, Guess down,
+                             cudaStream_t stream);
+bool suits_shrinking(const ResizeParams& params, Guess across, Guess down);
+cudaError_t launch_shrinking(const ResizeParams& params, Guess across, Guess down,
                              cudaStream_t stream);
 bool suits_columns(const ResizeParams& params, Guess across, Guess down);
 cudaError_t launch_columns(const ResizeParams& params, Guess across, Guess down,

@@ -42,6 +42,8 @@ class Shape {
         support_(method == Method::kArea ? parameter_ + 0.5f : radius_of(method) * width) {}
 
   __device__ float support() const { return support_; }
+  // The weight, if the method is known to be linear.
+  __device__ float linear(float d) const { return __saturatef(fmaf(-fabsf(d), parameter_, 1)); }
 
   // Calls `body` with the function from a distance to its weight, so a loop picks it only once.
   // Without kForResizing, the code of the methods that only resizing has is left out.

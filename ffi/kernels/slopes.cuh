@@ -23,6 +23,13 @@ __device__ __forceinline__ float weigh(const Color<kChannels>& cotangent,
   return sum * (1 / full_scale(kPixelType<T>));
 }
 
+// The gradient of a point, from the cotangents of its taps' weights.
+__device__ __forceinline__ Point<2> by_fraction(const float (&taps)[4], Point<2> fraction) {
+  const auto [right, down] = fraction.value;
+  return {(taps[1] - taps[0]) * (1 - down) + (taps[3] - taps[2]) * down,
+          (taps[2] - taps[0]) * (1 - right) + (taps[3] - taps[1]) * right};
+}
+
 // The gradient of a point that is inside. For any other it reads the image's first pixels instead.
 template <class T, int kChannels>
 __device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cell& cell,
@@ -46,9 +53,7 @@ __device__ __forceinline__ Point<2> by_inner_point(const Image& image, const Cel
     }
     taps[tap] = weigh<T>(cotangent, pixels[0]), taps[tap + 1] = weigh<T>(cotangent, pixels[1]);
   }
-  const auto [right, down] = cell.fraction.value;
-  return {(taps[1] - taps[0]) * (1 - down) + (taps[3] - taps[2]) * down,
-          (taps[2] - taps[0]) * (1 - right) + (taps[3] - taps[1]) * right};
+  return by_fraction(taps, cell.fraction);
 }
 
 // The gradient of a point that may meet the border. It shows each tap to `visit`.

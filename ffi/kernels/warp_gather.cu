@@ -1,16 +1,58 @@
-// A float16 or bfloat16 image's gradient under an affine, linear warp with a constant border.
+// An image's gradient under an affine, linear warp with a constant border.
 //
 // Each source pixel gathers from the few points that have it among their taps. So its sum stays in
-// registers, and needs none of the float32 scratch that must be zeroed, added to and narrowed.
-#include "kernels/gathering.cuh"
+// registers, and needs no float32 memory that must be zeroed, added to and perhaps narrowed.
 #include "kernels/gradients.cuh"
 #include "kernels/launch.cuh"
+#include "kernels/mapping.cuh"
 #include "kernels/window.cuh"
 
 namespace jaxgpu {
 namespace {
 
 constexpr int kSide = kWarpSize, kThreads = 128, kWarps = kThreads / kWarpSize;
+
+// The linear part of an affine matrix.
+struct Linear {
+  Values<Point<2>, 2> rows;
+
+  __device__ static Linear of(const float* matrix) {
+    return {{Point<2>{matrix[0], matrix[1]}, Point<2>{matrix[3], matrix[4]}}};
+  }
+
+  __device__ float determinant() const { return rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]; }
+
+  __device__ Linear adjugate(float gain = 1) const {
+    return {{Point<2>{gain * rows[1][1], -gain * rows[0][1]},
+             Point<2>{-gain * rows[1][0], gain * rows[0][0]}}};
+  }
+
+  // How far coordinate `axis` moves, at most, for steps of up to 1.
+  __device__ float reach(int axis) const { return fabsf(rows[axis][0]) + fabsf(rows[axis][1]); }
+
+  __device__ Point<2> operator()(Point<2> step, Point<2> start) const {
+    return {fmaf(rows[0][1], step[1], fmaf(rows[0][0], step[0], start[0])),
+            fmaf(rows[1][1], step[1], fmaf(rows[1][0], step[0], start[1]))};
+  }
+};
+
+// The most that a gathered sample's inverse reaches. It allows any turn, enlarged by a fifth.
+constexpr float kMaxReach = 1.75f;
+
+// A sample is left over if its matrix has perspective, enlarges much, or shrinks so much that its
+// inverse may not be precise.
+__device__ __forceinline__ bool can_gather(const float* matrix, int rows) {
+  constexpr float kMaxStep = 4;
+  const Linear linear = Linear::of(matrix);
+  const float limit = kMaxReach * fabsf(linear.determinant());
+  bool suits = rows == 2 || ((matrix[6] == 0) & (matrix[7] == 0) & (matrix[8] == 1));
+#pragma unroll
+  for (int a = 0; a < 2; ++a) {
+    suits &= (linear.adjugate().reach(a) < limit) & (linear.reach(a) <= kMaxStep) &
+             (fabsf(matrix[3 * a + 2]) <= kMaxSampledSide);
+  }
+  return suits;
+}
 
 // A pixel's candidates are a square of points, which holds all that it is a tap of.
 constexpr int kMostAbreast = 4;
@@ -106,7 +148,9 @@ __device__ __forceinline__ Job prepare(const SamplingGradientParams& g, const Ti
   const Size valid = p.source.size(tile.plane), size = p.keep_size ? valid : p.target.size;
   const Image cotangent = {p.target.at(tile.plane, 0, 0), p.target.pitch(), size.height,
                            size.width};
-  if (!is_gathered(g.image, tile.plane)) return {};
+  const bool gathered = can_gather(p.matrix[tile.plane], p.matrix_rows);
+  if (tile.x == 0 && tile.y == 0) g.image.left_over[tile.plane] = !gathered;
+  if (!gathered) return {};
   const Candidates candidates(p.matrix[tile.plane], tile, size);
   const Window seen = candidates.window.inside(cotangent);
   return {candidates, cotangent, valid, true, seen.height && seen.width};
@@ -139,25 +183,26 @@ __global__ __maxnreg__(56) void gather_cotangents(const __grid_constant__ Sampli
                                                   const __grid_constant__ Tiling tiling) {
   const SamplingParams& p = g.op;
   const Tile tile = tiling[blockIdx.x];
-  const auto write_zeros = [&]<class Result>(Result* batch, uint32_t sample) {
-    write_tile<Result, kChannels>(batch + sample * g.image.map.stride, p.source.buffer.width, tile,
-                                  {}, [](Point<2>) { return Values<float, kChannels>{}; });
-  };
   if (threadIdx.x == 0) *shared<Job>(0) = prepare(g, tile);
   __syncthreads();
   const Job job = *shared<Job>(0);
-  // The terms of any other sample are then added up in its place in the scratch.
-  if (!job.is_gathered) return write_zeros(g.image.data, tile.plane % g.image.samples_at_once());
-  T* const gradient = static_cast<T*>(g.image.narrow);
-  if (!job.has_terms) return write_zeros(gradient, tile.plane);
+  // The terms of any other sample are then added up in the scratch, or else in its own zeros.
+  if (!job.is_gathered && g.image.narrow) return;
+  T* const gradient = static_cast<T*>(g.image.narrow ? g.image.narrow : g.image.data) +
+                      tile.plane * g.image.map.stride;
+  if (!job.has_terms) {
+    return write_tile<T, kChannels>(gradient, p.source.buffer.width, tile, {},
+                                    [](Point<2>) { return Values<float, kChannels>{}; });
+  }
 
   const Candidates& candidates = job.candidates;
-  const Rows staged = stage_window<uint16_t>(sizeof(Job), job.cotangent, candidates.window,
-                                             kChannels, Border::kConstant, [](int) { return 0; });
+  const Rows staged =
+      stage_window<Unsigned<sizeof(T)>>(sizeof(Job), job.cotangent, candidates.window, kChannels,
+                                        Border::kConstant, [](int) { return 0; });
   const auto write = [&]<int kAbreast>(std::integral_constant<int, kAbreast>) {
-    write_tile<T, kChannels>(
-        gradient + tile.plane * g.image.map.stride, p.source.buffer.width, tile, job.valid,
-        [&](Point<2> at) { return candidates.add_up<T, kChannels, kAbreast>(staged, at); });
+    write_tile<T, kChannels>(gradient, p.source.buffer.width, tile, job.valid, [&](Point<2> at) {
+      return candidates.add_up<T, kChannels, kAbreast>(staged, at);
+    });
   };
   if (candidates.abreast == 2) return write(std::integral_constant<int, 2>{});
   if (candidates.abreast == 3) return write(std::integral_constant<int, 3>{});
@@ -166,26 +211,16 @@ __global__ __maxnreg__(56) void gather_cotangents(const __grid_constant__ Sampli
 
 }  // namespace
 
-bool suits_gather(const SamplingGradientParams& g) {
-  const SamplingParams& p = g.op;
-  // The work grows with the source, and a much larger result is likely to enlarge too much.
-  constexpr int kMostRatio = 3;
-  const auto area = [](Size size) { return int64_t{size.height} * size.width; };
-  const int64_t source = area(p.source.buffer), result = area(p.target.size);
-  return g.image.narrow && suits_matrix_gradient(g) && p.border == Border::kConstant &&
-         !p.source.packed && source <= kMostRatio * result && result <= kMostRatio * source;
-}
-
-cudaError_t launch_gather(const SamplingGradientParams& g, cudaStream_t stream) {
+cudaError_t launch_warp_gather(const SamplingGradientParams& g, cudaStream_t stream) {
   const SamplingParams& p = g.op;
   const Tiling tiling(p.target.samples, p.source.buffer, {kSide, kSide});
   const int pitch = loaded_pitch(kWindowSide * p.target.format.bytes(), p.target.pitch());
   const Grid grid = {tiling.count(), kThreads, int{sizeof(Job)} + loaded_bytes(kWindowSide, pitch)};
-  return with_channels(p.source.format.channels, [&](auto channels) {
-    const bool half = g.image.narrow_type == PixelType::kFloat16;
-    return launch(half ? gather_cotangents<__half, channels.value>
-                       : gather_cotangents<__nv_bfloat16, channels.value>,
-                  grid, stream, g, tiling);
+  if (!g.image.narrow) return launch(gather_cotangents<float, 1>, grid, stream, g, tiling);
+  return with_narrow_type(g.image, [&]<class T>(T) {
+    return with_channels(p.source.format.channels, [&](auto channels) {
+      return launch(gather_cotangents<T, channels.value>, grid, stream, g, tiling);
+    });
   });
 }
 

@@ -19,8 +19,8 @@ class GradientHandler:
     It takes the result's cotangent and then the op's operands. Its float32 results are for those
     operands whose bits are set in the attribute `wanted`. The first operand is the image, whose
     gradient it adds up itself. Any other's comes as partial sums, which need no atomics.
-    A last result is scratch: for exact sums, or for the float32 sums of some of the samples, in
-    which case the image's gradient has the image's dtype.
+    A last result is scratch: for exact sums, or in a large batch for the float32 sums of some of
+    the samples and then a flag for each, in which case the image's gradient has the image's dtype.
     """
 
     # It is asked only if the image and the cotangent have dtypes that kernels take.

@@ -142,15 +142,16 @@ class _Call:
         return rule(self.ctx.replace(avals_in=operands, avals_out=results), *values, **attributes)
 
 
-def _room_for_a_round(call: _Call, image: Any) -> int:
-    """How many float32 sums a narrower gradient gets, if not one for each of its elements."""
+def _room_of_large_batch(call: _Call, image: Any) -> int:
+    """Scratch for a flag a sample, and for a round's float32 sums if the image is narrower."""
     samples, elements = math.prod(call.batch), math.prod(image.shape)
     if call.partitioned or call.exported or not isinstance(elements * samples, int):
         return 0
     own = image.shape[: len(call.batch)] == call.batch and samples > 1
-    if not own or image.dtype == np.float32 or elements <= _MOST_SUMS_AT_ONCE:
+    if not own or elements <= _MOST_SUMS_AT_ONCE:
         return 0
-    return max(samples // 4, 1) * (elements // samples)
+    at_once = 0 if image.dtype == np.float32 else max(samples // 4, 1)
+    return at_once * (elements // samples) + samples
 
 
 def _sum_of_parts(array: jax.Array, axis: int) -> jax.Array:
@@ -188,7 +189,8 @@ def _lower_gradient(
     # Room for a 64-bit sum an element.
     exact = exact_sums and 0 in gradient.places
     scratch = [array_type((*results[0].shape, 2), np.uint32)] if exact else []
-    if 0 in gradient.places and not exact and (room := _room_for_a_round(call, ctx.avals_out[0])):
+    room = _room_of_large_batch(call, ctx.avals_out[0]) if 0 in gradient.places else 0
+    if room and not exact:
         results[0], scratch = ctx.avals_out[0], [array_type((room,), np.float32)]
     attributes = {
         **attributes,

@@ -55,14 +55,28 @@ def adjust_color(
     """
     x = sources.as_images(x)
     own = dtypes.pixel_dtype("x's dtype", sources.dtype_of(x))
-    return _adjust_color(
-        x,
-        None if order is None else _check_order(arguments.as_array("order", order)),
-        arguments.as_flags("gray", gray),
-        *levels.mean_and_std(mean, std),
-        levels.result_dtype(own, mean, std, dtype),
+    shape = sources.unpack(x)[0].array.shape
+    if shape[-1] not in (1, 3):
+        raise ValueError(f"x must have 1 or 3 channels; got shape {shape}")
+    static = order is not None, levels.result_dtype(own, mean, std, dtype)
+    scalars = [
         *map(arguments.as_real, STEPS, (brightness, contrast, saturation, hue)),
-    )
+        arguments.as_flags("gray", gray),
+    ]
+    rows = [
+        np.arange(4) if order is None else _check_order(arguments.as_array("order", order)),
+        *levels.mean_and_std(mean, std),
+    ]
+    if _are_on_host(scalars, rank=0) and _are_on_host(rows, rank=1):
+        # A recipe that is made here costs an eager call no kernel.
+        parts = _parts_of_recipe(np, shape[-1], *scalars, *rows)
+        recipe = np.hstack([part.array for part in parts])
+        return _follow_recipe(x, *static, dtypes.cast(recipe, dtypes.compute_dtype(own, static[1])))
+    return _adjust_color(x, *static, *scalars, *rows)
+
+
+def _are_on_host(values: list[Any], rank: int) -> bool:
+    return all(isinstance(value, np.ndarray) and value.ndim <= rank for value in values)
 
 
 def _check_order(order: Any) -> Any:
@@ -72,38 +86,43 @@ def _check_order(order: Any) -> Any:
     return order
 
 
-@op_body(static_argnums=5)
-@matrices.broadcasting
-def _adjust_color(
-    x: jax.Array | Padded,
-    order: jax.Array | None,
-    gray: jax.Array,
-    mean: jax.Array,
-    std: jax.Array,
-    dtype: np.dtype,
-    *given: jax.Array,
-) -> jax.Array | Padded:
-    pixels, sizes = sources.unpack(x)
-    channels = pixels.array.shape[-1]
-    if channels not in (1, 3):
-        raise ValueError(f"x must have 1 or 3 channels; got shape {pixels.array.shape}")
-    amounts = map(jnp.where, map(jnp.isfinite, given), given, _NO_CHANGE)
-    parameters = [
-        *(Operand(name, amount, 0) for name, amount in zip(STEPS, amounts, strict=True)),
-        Operand("order", jnp.arange(4) if order is None else order, 1),
+def _parts_of_recipe(xp: Any, channels: int, *given: Any) -> list[Operand]:
+    """In the order of the kernel's `JitterRecipe`."""
+    *amounts, gray, order, mean, std = given
+    return [
+        *(
+            Operand(name, xp.where(xp.isfinite(amount), amount, no_change), 0)
+            for name, amount, no_change in zip(STEPS, amounts, _NO_CHANGE, strict=True)
+        ),
+        Operand("order", order, 1),
         Operand("gray", gray, 0),
         arguments.per_channel("mean", mean, channels),
         arguments.per_channel("std", std, channels),
     ]
-    batch_shape([pixels, *parameters])
-    # As one operand, in the layout of the kernel's `JitterRecipe`, they cost XLA one kernel.
+
+
+@op_body(static_argnums=(1, 2))
+@matrices.broadcasting
+def _adjust_color(x: jax.Array | Padded, shuffled: bool, dtype: np.dtype, *given: jax.Array) -> Any:
+    pixels, _ = sources.unpack(x)
+    parts = _parts_of_recipe(jnp, pixels.array.shape[-1], *given)
+    batch_shape([pixels, *parts])
+    # As one operand, they cost XLA one kernel.
     entries = [
         entry.astype(dtypes.compute_dtype(pixels.array.dtype, dtype))
-        for each in parameters
-        for entry in (jnp.unstack(each.array, axis=-1) if each.rank else [each.array])
+        for part in parts
+        for entry in (jnp.unstack(part.array, axis=-1) if part.rank else [part.array])
     ]
-    recipe = Operand("the amounts", matrices.assemble([entries])[..., 0, :], 1)
-    return sources.like(x, _bind(pixels, recipe, *sizes, shuffled=order is not None, dtype=dtype))
+    return _follow_recipe(x, shuffled, dtype, matrices.assemble([entries])[..., 0, :])
+
+
+@op_body(static_argnums=(1, 2))
+def _follow_recipe(
+    x: jax.Array | Padded, shuffled: bool, dtype: np.dtype, recipe: jax.Array
+) -> Any:
+    pixels, sizes = sources.unpack(x)
+    operands = pixels, Operand("the amounts", recipe, 1), *sizes
+    return sources.like(x, _bind(*operands, shuffled=shuffled, dtype=dtype))
 
 
 def _clip(values: jax.Array) -> jax.Array:

@@ -107,6 +107,9 @@ def _check(
     """Returns the rows of `fill`, `mean` and `std`, and the static options."""
     arguments.check_choice("method", method, METHODS)
     rows, result_dtype = levels.check(x, method == "nearest", fill, mean, std, dtype)
+    if isinstance(rows, np.ndarray) and np.ndim(fill) == 0 and not levels.normalises(mean, std):
+        # XLA would launch a kernel to make a constant of one value repeated.
+        rows = rows[..., :1]
     sides = arguments.as_sampled_size(size)
     return rows, _Options(sides, *canonical(method, antialias), result_dtype)
 
@@ -176,7 +179,7 @@ def _definition(
     antialias: bool,
     dtype: np.dtype,
 ) -> jax.Array:
-    image = sources.Sample(x, sizes)
+    image, rows = sources.Sample(x, sizes), jnp.broadcast_to(rows, (len(rows), x.shape[-1]))
     spans = [Span.between(box[1::2]), Span.between(jnp.where(flip, box[2::-2], box[0::2]))]
     if method == "nearest":
         values = _nearest(image, spans, size, rows[0])

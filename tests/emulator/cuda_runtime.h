@@ -52,11 +52,15 @@ bool __syncthreads_or(bool vote);
 // Kernels use it only for speed.
 inline void __syncwarp() {}
 // The value of another lane of the warp.
-float shuffle(float value, uint32_t lane);
+double shuffle(double value, uint32_t lane);
+inline float __shfl_up_sync(uint32_t, float value, int delta) {
+  return shuffle(value, threadIdx.x % 32 - delta);
+}
 inline float __shfl_down_sync(uint32_t, float value, int delta) {
   return shuffle(value, threadIdx.x % 32 + delta);
 }
-inline float __shfl_xor_sync(uint32_t, float value, int mask) {
+template <class T>
+T __shfl_xor_sync(uint32_t, T value, int mask) {
   return shuffle(value, threadIdx.x % 32 ^ mask);
 }
 
@@ -85,6 +89,9 @@ inline void atomicMin(int* address, int value) { *address = min(*address, value)
 template <class T>
 T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
+}
+inline uint32_t atomicExch(uint32_t* address, uint32_t value) {
+  return std::exchange(*address, value);
 }
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }
 inline void atomicMax(int* address, int value) { *address = max(*address, value); }

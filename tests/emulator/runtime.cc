@@ -35,7 +35,7 @@ struct Fibre {
   ucontext_t context;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool done;
-  float offered;
+  double offered;
   const Barrier* awaited;
   uint32_t openings_seen;
 };
@@ -107,10 +107,10 @@ bool __syncthreads_or(bool vote) {
   return any;
 }
 
-float shuffle(float value, uint32_t lane) {
+double shuffle(double value, uint32_t lane) {
   fibres[threadIdx.x].offered = value;
   wait_at(warp_barriers[threadIdx.x / 32]);
-  const float taken = lane < 32 ? fibres[threadIdx.x / 32 * 32 + lane].offered : value;
+  const double taken = lane < 32 ? fibres[threadIdx.x / 32 * 32 + lane].offered : value;
   wait_at(warp_barriers[threadIdx.x / 32]);
   return taken;
 }
