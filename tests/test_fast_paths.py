@@ -530,3 +530,12 @@ def test_a_large_batch_is_jittered_in_longer_spans_to_the_same_result(rng, sourc
 
     got = call(np.full((650, 1), 0.3))
     assert_same_bits(got, np.broadcast_to(call(0.3), got.shape))
+
+
+@pytest.mark.parametrize("pixels", [1, 127, 128, 129, 1001])
+@pytest.mark.parametrize("src, dst", [("rgb", "hsv"), ("hsv", "bgr"), ("ycbcr", "lab")])
+def test_converting_three_floats_a_warp_at_a_time(rng, src, dst, pixels):
+    """A padded batch has no fast path."""
+    x = noise(rng, (1, 1, pixels, 3), "float32")
+    padded = jg.convert_color(jg.Padded(x, np.int32([[1, pixels]])), src, dst)
+    np.testing.assert_allclose(jg.convert_color(x, src, dst), padded.data, rtol=1e-5, atol=1e-4)

@@ -92,6 +92,32 @@ cudaError_t launch_run(const ColorParams& p, const Conversion& how, cudaStream_t
   return launch(convert_run<kIn, kOut>, grid, stream, p, how, plan);
 }
 
+// So many bytes a pixel move at the pace of a copy only if a block is one warp, of a group a
+// thread.
+constexpr PixelFormat kThreeFloats = {PixelType::kFloat32, sizeof(float), 3};
+constexpr int kGroupBytes = sizeof(Colors<kGroup>), kWarpBytes = kWarpSize * kGroupBytes;
+
+__global__ __maxnreg__(64) void convert_floats(const uint8_t* source, uint8_t* target,
+                                               int64_t bytes,
+                                               const __grid_constant__ Conversion how) {
+  const int64_t first = int64_t{blockIdx.x} * kWarpBytes;
+  const int count = min(bytes - first, int64_t{kWarpBytes});
+  start_loading_span(0, source + first, count);
+  finish_copies();
+  const Shared own = threadIdx.x * kGroupBytes;
+  auto pixels = std::bit_cast<Colors<kGroup>>(read_bytes<kGroupBytes, kGroupBytes>(own));
+  convert<kAnyFormat, kAnyFormat>(pixels, how);
+  write_words(shared<uint8_t>(own), std::bit_cast<Words<kGroupBytes / 4>>(pixels));
+  __syncthreads();
+  store_span(target + first, 0, count);
+}
+
+cudaError_t launch_floats(const ColorParams& p, const Conversion& how, cudaStream_t stream) {
+  const int64_t bytes = p.target.pixels() * kThreeFloats.bytes();
+  return launch(convert_floats, {ceil_div<int64_t>(bytes, kWarpBytes), kWarpSize, kWarpBytes},
+                stream, p.source.pixels.data, p.target.data, bytes, how);
+}
+
 // ---- 4:2:0 on either side: a thread's two groups lie one above the other and share their chroma.
 
 // Where one plane of a frame lies in its sample, and where its part of a tile is staged.
@@ -261,6 +287,9 @@ cudaError_t with_byte_layout(ColorSpace space, int channels, Body body) {
 
 cudaError_t launch_convert_color(const ColorParams& p, cudaStream_t stream) {
   const Conversion how = plan_conversion(p);
+  if (p.source.format == kThreeFloats && p.target.format == kThreeFloats && !p.source.sizes.data) {
+    return launch_floats(p, how, stream);
+  }
   const bool bytes =
       p.source.format.type == PixelType::kUint8 && p.target.format.type == PixelType::kUint8;
   const bool linear = std::max(how.from, how.to) < Model::kHsv;

@@ -7,7 +7,8 @@
 
 namespace jaxgpu {
 
-// Four adjacent pixels are whole words in every format. A thread converts two such groups at once.
+// Four adjacent pixels are whole words in every format. Most kernels convert two such groups at
+// once.
 constexpr int kGroup = 4;
 constexpr int kPixels = 2 * kGroup;
 
@@ -16,9 +17,9 @@ constexpr int kPixels = 2 * kGroup;
 // with the layouts fixed.
 constexpr int kAnyFormat = 0, kBytes420 = -1;  // Other layouts are uint8 channel counts.
 
-struct Pixels {
-  Color color[kPixels];
-  float alpha[kPixels];
+template <int kCount>
+struct Colors {
+  Color color[kCount];
 
   template <class Formula>
   __device__ __forceinline__ void map(Formula formula) {
@@ -27,8 +28,12 @@ struct Pixels {
   }
 };
 
-template <int kIn, int kOut>
-__device__ __forceinline__ void convert(Pixels& pixels, const Conversion& how) {
+struct Pixels : Colors<kPixels> {
+  float alpha[kPixels];
+};
+
+template <int kIn, int kOut, int kCount>
+__device__ __forceinline__ void convert(Colors<kCount>& pixels, const Conversion& how) {
   const auto swap = [](Color c) { return Color{c.z, c.y, c.x}; };
   if constexpr (kIn != kAnyFormat) {
     if (kIn >= 3 && kOut == 3 && how.to == Model::kHsv) {
