@@ -27,6 +27,8 @@ from op_table import OPS
 
 FOLDER = Path(__file__).with_name("saved_modules")
 TARGETS = sorted(target for kernel in primitives if kernel.exported for target in kernel.targets)
+# A target that came to take another form of its operands has a module for that too.
+NAMES = sorted([*TARGETS, "jaxgpu_resize-one_fill"])
 every_saved_module = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.stem
 )
@@ -40,7 +42,7 @@ def load(path):
 
 
 def test_every_target_has_a_saved_module():
-    assert sorted(path.stem for path in FOLDER.glob("*.npz")) == TARGETS
+    assert sorted(path.stem for path in FOLDER.glob("*.npz")) == NAMES
 
 
 @pytest.mark.built
@@ -52,7 +54,7 @@ def test_every_handler_is_a_target_but_those_that_no_module_can_hold():
 @every_saved_module
 def test_a_saved_module_loads_and_calls_its_target(path):
     called = set(re.findall(r"custom_call @(jaxgpu_\w+)", load(path)[0].mlir_module()))
-    assert path.stem in called and called <= set(TARGETS)
+    assert path.stem.partition("-")[0] in called and called <= set(TARGETS)
 
 
 @every_saved_module
@@ -93,6 +95,9 @@ def calls_of(target, rng):
     if target == "jaxgpu_resize":
         images = [noise(rng, (5, 9, 3), "uint8"), noise(rng, (8, 4, 3), "uint8")]
         yield lambda x: jg.resize(x, (6, 6)), (jg.Packed.from_list(images),)
+    if target == "jaxgpu_resize-one_fill":
+        x = noise(rng, (2, 10, 12, 3), "uint8")
+        yield lambda x: jg.crop_resize(x, [-4, -3, 14, 9], (6, 7), fill=7), (x,)
 
 
 def save(target):
@@ -117,6 +122,6 @@ def save(target):
 if __name__ == "__main__":
     # Source locations would put the paths of the saving machine into the modules.
     jax.config.update("jax_traceback_in_locations_limit", 0)
-    for target in TARGETS:
+    for target in NAMES:
         if not (FOLDER / f"{target}.npz").exists():
             save(target)

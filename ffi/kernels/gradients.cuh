@@ -20,7 +20,10 @@ __device__ inline bool is_gathered(const ImageGradient& gradient, uint32_t sampl
 
 // A gather seldom leaves samples over, and even a block with nothing to do takes time. So the
 // kernels that follow one have no more blocks than run at once.
-inline int64_t blocks_for_left_over() { return 7 * count_sms(); }
+inline int64_t blocks_for_left_over() {
+  constexpr int kBlocksOfSm = 7;
+  return kBlocksOfSm * count_sms();
+}
 
 // Calls `body` with a value of a narrow result's type.
 template <class Body>
