@@ -186,11 +186,6 @@ __global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
   // All rows at once, unless the box is larger than was guessed.
   const float room = __fdividef(plan.stage_bytes, loaded_pitch(row_bytes, image.pitch));
   const int rows_at_once = fminf(__fdividef(room - kHalo, down.scale()), tile.height);
-  // Threads beyond the tile repeat its last elements, which spares the rest a test.
-  const int first = min(tile.x + static_cast<int>(threadIdx.x) * kElements, end - kElements);
-  const RunFilter<T> filter(plan, columns, left, wide.first, first, pixel_bytes);
-  uint8_t* const to =
-      p.target.at(tile.plane, tile.y, 0) + int64_t{first} * p.target.format.element_bytes;
 #pragma unroll 1
   for (int y = 0;; __syncthreads()) {
     const int stop = min(y + rows_at_once, tile.height);
@@ -198,6 +193,11 @@ __global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
     const uint8_t* const origin = image.data + tall.first * image.pitch + wide.first * pixel_bytes;
     const Rows staged =
         start_loading_rows(plan.stage, {origin, image.pitch, tall.count, row_bytes, image.end()});
+    // Threads beyond the tile repeat its last elements, which spares the rest a test.
+    const int first = min(tile.x + static_cast<int>(threadIdx.x) * kElements, end - kElements);
+    const RunFilter<T> filter(plan, columns, left, wide.first, first, pixel_bytes);
+    uint8_t* const to =
+        p.target.at(tile.plane, tile.y, 0) + int64_t{first} * p.target.format.element_bytes;
     finish_copies();
     y = with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
       return descend<Result>(filter, {in_common(staged[-tall.first]), in_common(staged.pitch)},

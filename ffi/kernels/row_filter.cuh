@@ -44,13 +44,17 @@ struct ShortWeights {
 
   // The total is of the rounded weights, so a flat image stays exactly as it is.
   static __device__ __forceinline__ Group group(Values<float, kTaps> weights, float& total) {
-    uint32_t shorts[kTaps];
+    constexpr uint32_t kOnes = 0x0101;
+    Group group;
+    int sum = 0;
 #pragma unroll
-    for (int i = 0; i < kTaps; ++i) {
-      shorts[i] = short_weight(weights[i]);
-      total += __uint_as_float(shorts[i]) - kOnlyIntegers;
+    for (int i = 0; i < kTaps / 2; ++i) {
+      group.values[i] =
+          pair_of_shorts(short_weight(weights[2 * i]), short_weight(weights[2 * i + 1]));
+      sum = add_products(sum, group.values[i], kOnes, false);
     }
-    return {{pair_of_shorts(shorts[0], shorts[1]), pair_of_shorts(shorts[2], shorts[3])}};
+    total += sum;
+    return group;
   }
 
   static __device__ __forceinline__ void add(Sums& sums, const Group& group,
@@ -96,16 +100,19 @@ class RowFilter {
     const int last_tap = reach.live ? min(reach.last, right_) : -1;
     const int thread = threadIdx.x;
     weights_ = shared<Group>(to) + min(thread, pixels_ - 1);
+    // Any shape weighs nothing there, which spares a branch for each tap.
+    constexpr float kOutOfReach = 1e30f;
     float total = 0;
     filter.with_shape([&](auto shape) {
 #pragma unroll 1
       for (int g = 0, at = first_at_; g < groups_; ++g, at = following(at)) {
         Values<float, Weights::kTaps> weights;
+        const int tap = first_tap + static_cast<uint32_t>(at) / kPixelBytes;
+        const float from_whole = tap - reach.whole;
 #pragma unroll
         for (int i = 0; i < Weights::kTaps; ++i) {
-          const int tap = first_tap + static_cast<uint32_t>(at) / kPixelBytes + i;
-          const bool counts = tap >= reach.first && tap <= last_tap;
-          weights[i] = counts ? shape(tap - reach.whole - reach.fraction) : 0;
+          const bool counts = i >= reach.first - tap && i <= last_tap - tap;
+          weights[i] = shape(counts ? from_whole + i - reach.fraction : kOutOfReach);
         }
         const Group group = Weights::group(weights, total);
         if (g == 0) first_group_ = group;
