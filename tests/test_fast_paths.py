@@ -128,9 +128,13 @@ def test_shrinking_bytes(rng, shape, result, size):
 def test_shrinking_a_padded_batch(rng):
     sizes = [(90, 112), (0, 9), (9, 0), (1, 1), (2, 111), (89, 3), (47, 59)]
     x = dirty_padded(rng, [noise(rng, (*size, 3), "uint8") for size in sizes], (90, 112))
+
+    def call(data, fit):
+        options = {"fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
+        return jg.resize(jg.Padded(data, x.sizes), (11, 13), **options)
+
     for fit in ("stretch", "pad"):
-        options = {"size": (11, 13), "fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
-        assert_agree(jg.resize(x, **options), plain(jg.resize, x, **options), 5e-5)
+        assert_agree(call(x.data, fit), general(call)(x.data, fit), 5e-5)
 
 
 @pytest.mark.parametrize("count", [264, 265, 1056, 1057])
