@@ -39,7 +39,8 @@ struct ImageGradient {
   int64_t samples = 0;
 };
 
-// Zeroes `gradient`, and calls `launch_terms` for each launch, which it describes in `gradient`.
+// Zeroes the sums that no gather has written, and calls `launch_terms` for each launch, which it
+// describes in `gradient`.
 cudaError_t add_up(ImageGradient& gradient, int64_t samples, cudaStream_t stream,
                    const std::function<cudaError_t()>& launch_terms);
 
