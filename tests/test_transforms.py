@@ -87,6 +87,12 @@ def test_a_singular_matrix_inverts_to_nan_with_zero_gradient():
     assert_array_equal(gradient, [np.zeros((3, 3)), -np.ones((3, 3))])
 
 
+def test_an_inverse_too_large_for_its_dtype_is_all_nan():
+    shear = np.float32([[1, 2**20, 0], [0, 1, 0]])
+    assert T.invert(shear * 2.0**-100)[0].tolist() == [2.0**100, -(2.0**120), 0]
+    assert np.isnan(T.invert(shear * 2.0**-110)).all()
+
+
 def test_opencv_matrices_give_opencvs_picture():
     x, matrix = photo("float32"), np.float32([[0.5, 0, 3], [0, 2, -20]])
     expected = cv2.warpAffine(x, matrix, (151, 130))

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import numpy as np
 
+from jaxgpu._core.dispatch import is_concrete_array
 from jaxgpu._core.matrices import broadcasting
 
 _P = ParamSpec("_P")
@@ -37,12 +38,13 @@ def compiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
         arrays: list[jax.Array] = []
         constants: list[Any] = []
         for leaf in leaves:
-            if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer):
+            kind: type = type(leaf)
+            if is_concrete_array(kind):
                 arrays.append(leaf)
                 constants.append(None)
             elif isinstance(leaf, _CONSTANTS):
                 # 1, 1.0 and True are equal, but are not accepted in the same places.
-                constants.append((type(leaf), leaf))
+                constants.append((kind, leaf))
             else:
                 return function(*args, **kwargs)
         return jitted(structure, tuple(constants), *arrays)

@@ -102,13 +102,23 @@ def values_of(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
+@functools.lru_cache(_MOST_ENTRIES)
+def is_concrete_array(kind: type) -> bool:
+    """Whether values of this type are JAX arrays, and not traced. Asking of each one is slower."""
+    return issubclass(kind, jax.Array) and not issubclass(kind, jax.core.Tracer)
+
+
 class _UnusualError(Exception):
     """An argument is not one that can be told from others quickly."""
 
 
 def _describe(value: Any, arrays: list[jax.Array]) -> Any:
     """All that an op's checks can know of `value`. A JAX array is added to `arrays`."""
-    kind = type(value)
+    kind: type = type(value)
+    if is_concrete_array(kind):
+        arrays.append(value)
+        # `jax.typeof` takes twenty times as long.
+        return value.aval
     if kind in (str, int, bool, type(None)):
         return kind, value
     if kind is float:
@@ -116,12 +126,6 @@ def _describe(value: Any, arrays: list[jax.Array]) -> Any:
         return value.hex()
     if kind in (tuple, list) and len(value) <= 16:
         return kind, *[_describe(each, arrays) for each in value]
-    if isinstance(value, jax.core.Tracer):
-        raise _UnusualError
-    if isinstance(value, jax.Array):
-        arrays.append(value)
-        # `jax.typeof` takes twenty times as long.
-        return value.aval
     if (kind is np.ndarray or isinstance(value, np.number)) and value.nbytes <= _MOST_BYTES:
         return kind, value.dtype, value.shape, value.tobytes()
     if isinstance(value, type | np.dtype):

@@ -6,7 +6,7 @@ and general solvers neither fuse nor give exact results for whole numbers.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -79,13 +79,13 @@ def _expand(rows: Entries, sign: int) -> Any:
     )
 
 
-def _minors(matrix: jax.Array, sign: int) -> jax.Array:
-    """Expands every entry's minor at once, its rows and columns taken cyclically from the entry."""
-    size = matrix.shape[-1]
-    # Unlike a concatenation, this fuses with what follows.
-    tiled = jnp.tile(matrix, (2, 2))
-    steps = range(1, size)
-    return _expand([[tiled[..., i : i + size, j : j + size] for j in steps] for i in steps], sign)
+def _cofactor(rows: Entries, i: int, j: int) -> Any:
+    minor = _expand([[*row[:j], *row[j + 1 :]] for row in (*rows[:i], *rows[i + 1 :])], -1)
+    return -minor if (i + j) % 2 else minor
+
+
+def _largest(entries: Iterable[jax.Array]) -> jax.Array:
+    return functools.reduce(jnp.maximum, map(abs, entries))
 
 
 @jax.custom_jvp
@@ -93,21 +93,23 @@ def _minors(matrix: jax.Array, sign: int) -> jax.Array:
 @broadcasting
 def inverse(matrix: jax.Array) -> jax.Array:
     """The inverse of square matrices: all NaN, with zero gradient, where there is none."""
+    # Entry by entry, XLA makes one kernel of it all, where reductions would each take a launch.
+    indices, last = range(matrix.shape[-1]), matrix.shape[-1] - 1
+    rows = [[matrix[..., i, j] for j in indices] for i in indices]
     # Scaling rows by powers of two is exact, and keeps the determinant from under- or overflowing.
-    scales = _reciprocal_power_of_two(abs(matrix).max(-1, keepdims=True))
-    scaled = matrix * scales
-    cofactors = _minors(scaled, -1)
-    if matrix.shape[-1] % 2 == 0:
-        # Cycling an even number of rows changes the sign.
-        cofactors *= (-1.0) ** np.indices(matrix.shape[-2:]).sum(0).astype(matrix.dtype)
+    scales = [_reciprocal_power_of_two(_largest(row)) for row in rows]
+    rows = [[entry * scale for entry in row] for row, scale in zip(rows, scales, strict=True)]
+    cofactors = [[_cofactor(rows, i, j) for j in indices] for i in indices]
+    adjugate = [[cofactors[i][j] * scales[i] for i in indices] for j in indices]
     # Expanding along the last row keeps that of an affine matrix exact.
-    determinant = (scaled * cofactors)[..., -1:, :].sum(-1, keepdims=True)
-    result = divide(cofactors * scales, determinant).mT
+    determinant = dot(rows[last], cofactors[last])
     # A determinant within its own rounding error is zero. Without this, a singular matrix would
     # have an inverse on the platforms that fuse multiplication and addition.
-    terms = (abs(scaled) * _minors(abs(scaled), 1))[..., -1:, :].sum(-1, keepdims=True)
+    terms = _expand([[abs(entry) for entry in row] for row in rows], 1)
     regular = abs(determinant) > jnp.finfo(matrix.dtype).eps * terms
-    return jnp.where(regular & jnp.isfinite(result).all((-2, -1), keepdims=True), result, jnp.nan)
+    regular &= jnp.isfinite(_largest(map(_largest, adjugate)) / determinant)
+    result = divide(assemble(adjugate), determinant[..., None, None])
+    return jnp.where(regular[..., None, None], result, jnp.nan)
 
 
 @inverse.defjvp
