@@ -6,7 +6,7 @@ and general solvers neither fuse nor give exact results for whole numbers.
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -84,7 +84,7 @@ def _cofactor(rows: Entries, i: int, j: int) -> Any:
     return -minor if (i + j) % 2 else minor
 
 
-def _largest(entries: Iterable[jax.Array]) -> jax.Array:
+def _largest(entries: Sequence[jax.Array]) -> jax.Array:
     return functools.reduce(jnp.maximum, map(abs, entries))
 
 
@@ -100,15 +100,18 @@ def inverse(matrix: jax.Array) -> jax.Array:
     scales = [_reciprocal_power_of_two(_largest(row)) for row in rows]
     rows = [[entry * scale for entry in row] for row, scale in zip(rows, scales, strict=True)]
     cofactors = [[_cofactor(rows, i, j) for j in indices] for i in indices]
-    adjugate = [[cofactors[i][j] * scales[i] for i in indices] for j in indices]
+    adjugate = [cofactors[i][j] * scales[i] for j in indices for i in indices]
     # Expanding along the last row keeps that of an affine matrix exact.
     determinant = dot(rows[last], cofactors[last])
     # A determinant within its own rounding error is zero. Without this, a singular matrix would
     # have an inverse on the platforms that fuse multiplication and addition.
     terms = _expand([[abs(entry) for entry in row] for row in rows], 1)
     regular = abs(determinant) > jnp.finfo(matrix.dtype).eps * terms
-    regular &= jnp.isfinite(_largest(map(_largest, adjugate)) / determinant)
-    result = divide(assemble(adjugate), determinant[..., None, None])
+    regular &= jnp.isfinite(_largest(adjugate) / determinant)
+    # Each mask of `assemble` would be an argument of the launch, and a stack makes a slow kernel.
+    places = jnp.arange(len(adjugate)).reshape(matrix.shape[-2:])
+    cases = jnp.broadcast_arrays(places, *(entry[..., None, None] for entry in adjugate))
+    result = divide(jax.lax.select_n(*cases), determinant[..., None, None])
     return jnp.where(regular[..., None, None], result, jnp.nan)
 
 
