@@ -66,6 +66,28 @@ def test_resizing_at_every_scale(rng, source, channels, result, width, method):
     assert_agree(call(*args), general(call)(*args), 1e-5 if result == "float32" else 5e-5)
 
 
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("width, copies", [(32, 1), (224, 1), (225, 1), (32, 30)])
+def test_resizing_with_and_without_a_spare_warp(rng, method, width, copies):
+    """A block has one if it is at most 224 wide, and if all blocks run at once."""
+
+    def call(x, box):
+        return jg.crop_resize(x, box, (37, width), method=method, fill=0.25, dtype="float16")
+
+    x, boxes = noise(rng, (61, 301, 3), "uint8"), boxes_of_every_scale(rng, 61, 301)
+    expected = np.tile(general(call)(x, boxes), (copies, 1, 1, 1))
+    assert_agree(call(x, np.tile(boxes, (copies, 1))), expected, 5e-5)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "area"])
+def test_a_scale_of_one_is_exact_where_a_reciprocal_is_not(rng, method):
+    """In float32, 41 * (1 / 41) is not 1, and likewise 47. A wider filter would spread the NaN."""
+    x = np.array(noise(rng, (41, 47, 3), "float32"))
+    x[20, 20] = np.nan
+    got = jg.crop_resize(x, jnp.float32([0, 0, 47, 41]), (41, 47), method=method)
+    np.testing.assert_array_equal(got, x)
+
+
 @pytest.mark.parametrize("method, antialias", [("linear", True), ("linear", False), ("area", True)])
 @pytest.mark.parametrize(
     "source, shape, result, size",

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include "kernels/quotient.cuh"
 
 namespace jaxgpu {
 
@@ -42,16 +43,6 @@ __device__ inline Color hsv_to_rgb(Color c) {
   return {value - chroma * __saturatef(2 - fabsf(sector - 3)),
           value - chroma * __saturatef(fabsf(sector - 2) - 1),
           value - chroma * __saturatef(fabsf(sector - 4) - 1)};
-}
-
-// Of a normal number. Unlike a division, it spends nothing on others.
-__device__ __forceinline__ float reciprocal(float x) {
-#ifdef __CUDA_ARCH__
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#else
-  return 1 / x;
-#endif
 }
 
 // The hue times the chroma, in sixths of a turn from -3 to 3. Each sixth of the way from red moves

@@ -20,8 +20,9 @@ struct ResultRow {
   __device__ __forceinline__ static ResultRow of(const BoxFilter& down, int y) {
     float total;
     const Reach reach = find_taps(down, y, total);
-    return {reach.first, reach.last, reach.whole, reach.fraction, reach.live ? 1 / total : 0,
-            reach.last};
+    return {
+        reach.first, reach.last, reach.whole, reach.fraction, reach.live ? quotient(1, total) : 0,
+        reach.last};
   }
 
   __device__ __forceinline__ float weigh(const Shape& shape, int y) const {
@@ -31,17 +32,17 @@ struct ResultRow {
   }
 };
 
-// The whole block calls it, to set when `rows` are due, and the slots' weights: an entry of `table`
+// All `threads` call it, to set when `rows` are due, and the slots' weights: an entry of `table`
 // for each source row in shrinking, and for each result in enlarging. One more row must have room.
 template <int kSlots>
 __device__ __forceinline__ void plan_descent(const Shape& shape, bool enlarges, ResultRow* rows,
-                                             int count, Elements<float, kSlots>* table,
-                                             int entries) {
+                                             int count, Elements<float, kSlots>* table, int entries,
+                                             uint32_t threads) {
   if (threadIdx.x == 0) rows[count].due = INT32_MAX;
   // Counted from the last thread, as the first ones start the loads.
 #pragma unroll 1
-  for (uint32_t item = blockDim.x - 1 - threadIdx.x; item < static_cast<uint32_t>(entries) * kSlots;
-       item += blockDim.x) {
+  for (uint32_t item = threads - 1 - threadIdx.x; item < static_cast<uint32_t>(entries) * kSlots;
+       item += threads) {
     const int i = item / kSlots, slot = item % kSlots;
     int y, row = 0;
     if (enlarges) {

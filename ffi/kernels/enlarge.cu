@@ -153,7 +153,8 @@ __global__ __maxnreg__(64) void enlarge(const __grid_constant__ ResizeParams p,
                                         const __grid_constant__ Plan plan) {
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
-  const BoxFilter across(p, tile.plane, 0, image.width), down(p, tile.plane, 1, image.height);
+  const BoxFilter across(p, tile.plane, 0, image.width, linear_or_area(p));
+  const BoxFilter down(p, tile.plane, 1, image.height, linear_or_area(p));
   const int end = tile.x + tile.width, pixel_bytes = p.source.format.bytes();
   bool is_odd = max(across.most_taps(), down.most_taps()) > 2 ||
                 fmaxf(across.scale(), down.scale()) > kMaxScale;

@@ -17,6 +17,12 @@ struct Reach {
   bool live;  // False for an output that is `fill`.
 };
 
+// For a kernel that takes no other methods. The code of the others would lie between the steps of
+// its set-up, and each jump over it misses the instruction cache.
+__device__ inline Method linear_or_area(const ResizeParams& p) {
+  return p.method == Method::kArea ? Method::kArea : Method::kLinear;
+}
+
 // Spreads `count` outputs evenly over one axis of a box.
 class BoxFilter {
  public:
@@ -24,9 +30,14 @@ class BoxFilter {
   const Border border;
 
   __device__ __forceinline__ BoxFilter(const ResizeParams& p, uint32_t sample, int axis, int extent)
+      : BoxFilter(p, sample, axis, extent, p.method) {}
+
+  // `method` is that of `p`, as far as the caller knows it at compile time.
+  __device__ __forceinline__ BoxFilter(const ResizeParams& p, uint32_t sample, int axis, int extent,
+                                       Method method)
       : extent(extent),
-        border(p.method == Method::kCubicPytorch ? Border::kEdge : Border::kConstant),
-        method_(p.method) {
+        border(method == Method::kCubicPytorch ? Border::kEdge : Border::kConstant),
+        method_(method) {
     constexpr float kFar = 1 << 26, kNarrowestArea = 0x1p-12f;
     count_ = axis ? p.target.size.height : p.target.size.width;
     const float* box = p.box[sample] + axis;
@@ -37,9 +48,9 @@ class BoxFilter {
     start_ = floorf(start), start_fraction_ = start - floorf(start);
     length_ = static_cast<int>(floorf(end)) - start_;
     length_fraction_ = end - floorf(end) - start_fraction_;
-    half_step_ = 0.5f / count_;
+    half_step_ = quotient(0.5f, count_);
 
-    const float scale = fabsf(length_ + length_fraction_) / count_;
+    const float scale = quotient(fabsf(length_ + length_fraction_), count_);
     const float narrowest = method_ == Method::kArea ? kNarrowestArea : 1;
     const bool widened = (method_ == Method::kArea || p.antialias) && scale > narrowest;
     shape_ = Shape(method_, widened ? scale : narrowest);

@@ -73,8 +73,10 @@ struct Target {
   JAXGPU_INLINE int64_t pitch() const { return int64_t{size.width} * format.bytes(); }
   JAXGPU_INLINE int64_t pixels() const { return samples * size.height * size.width; }
 
-  JAXGPU_INLINE uint8_t* at(int64_t sample, int y, int x) const {
-    return data + (sample * size.height + y) * pitch() + int64_t{x} * format.bytes();
+  JAXGPU_INLINE uint8_t* at(int sample, int y, uint32_t x) const {
+    // A product with an unsigned number takes fewer instructions.
+    const uint32_t width = size.width, pixel_bytes = format.bytes();
+    return data + ((int64_t{sample} * size.height + y) * width + x) * pixel_bytes;
   }
 };
 

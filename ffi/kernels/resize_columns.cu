@@ -24,6 +24,8 @@ struct Plan {
   // The last samples have low tiles, so that all SMs finish together.
   Tiling tall, low;
   uint32_t tall_samples;
+  // A warp beyond them only works out the rows, while they work out their columns.
+  uint32_t threads;
   int shared_bytes;
   Slicing slicing;
 
@@ -38,7 +40,7 @@ struct Plan {
 
 // The start of a block's shared memory. What follows is laid out by the sample's scale.
 struct alignas(16) Tables {
-  RowSource source;
+  RowLoader::State loader;
   ResultRow rows[kMaxDescentRows + 1];
   int end_columns[2][2];  // The first and last taps of the tile's first and last pixels.
   Levels levels[4];
@@ -119,18 +121,18 @@ class Column {
   Pixel gain_ = {}, bias_ = {};
 };
 
-// The first threads work out the rows, and the last the levels.
+// The last threads work out the rows, and those in the middle the levels. The first will load.
 __device__ __forceinline__ void fill_tables(Tables& tables, const ResizeParams& p, const Tile& tile,
-                                            int source_height) {
-  if (const int i = threadIdx.x; i < tile.height) {
-    const BoxFilter down(p, tile.plane, 1, source_height);
+                                            int source_height, Method method) {
+  if (const int i = blockDim.x - 1 - threadIdx.x; i < tile.height) {
+    const BoxFilter down(p, tile.plane, 1, source_height, method);
     tables.rows[i] = ResultRow::of(down, tile.y + (down.is_reversed() ? tile.height - 1 - i : i));
     if (i == 0) {
       tables.down = down.shape();
       tables.enlarges = down.enlarges(), tables.reversed = down.is_reversed();
     }
   }
-  if (const int c = blockDim.x - 1 - threadIdx.x; c < p.source.format.channels) {
+  if (const int c = threadIdx.x - blockDim.x / 2; c >= 0 && c < p.source.format.channels) {
     tables.levels[c] = levels_of_sums(p, tile.plane, c, 1);
   }
 }
@@ -143,27 +145,33 @@ __global__ __maxnreg__(kSlots == 2 ? 56
   using SlotWeights = Elements<float, kSlots>;
   constexpr int kChannels = Weights::kChannels, kPixelBytes = kChannels * sizeof(T);
   constexpr int kRows = rows_at_once(kChannels);
+  const Method method = kSlots == 4                                        ? Method::kCubic
+                        : std::is_same_v<Weights, ShortWeights<kChannels>> ? Method::kLinear
+                                                                           : linear_or_area(p);
   Tables& tables = *shared<Tables>(0);
   Tile tile = plan[blockIdx.x];
   const Image image = p.source[tile.plane];
   if (p.source.packed) {
-    const float scale = BoxFilter(p, tile.plane, 0, image.width).scale();
+    const float scale = BoxFilter(p, tile.plane, 0, image.width, method).scale();
     if (scale > plan.slicing.fair_scale) tile = plan.slicing(tile, scale, p.target.size.height);
     if (tile.height <= 0 || tile.width <= 0) return;
     tile = {tile.plane, in_common(tile.y), in_common(tile.x), in_common(tile.height),
             in_common(tile.width)};
   }
-  fill_tables(tables, p, tile, image.height);
+  RowLoader::prepare(offsetof(Tables, loader));
+  fill_tables(tables, p, tile, image.height, method);
+  // Unlike __syncthreads, this barrier may be reached in two places.
+  if (in_step(threadIdx.x >= plan.threads)) return __barrier_sync(0);
   // Threads beyond the tile repeat its last pixel, which spares the rest a test.
   const int x = tile.x + min(static_cast<int>(threadIdx.x), tile.width - 1);
-  const BoxFilter across(p, tile.plane, 0, image.width);
+  const BoxFilter across(p, tile.plane, 0, image.width, method);
   const Reach reach = across.reach(x);
 #pragma unroll
   for (int end = 0; end < 2; ++end) {
     if (static_cast<int>(threadIdx.x) != end * (tile.width - 1)) continue;
     tables.end_columns[end][0] = reach.first, tables.end_columns[end][1] = reach.last;
   }
-  __syncthreads();
+  __barrier_sync(0);
 
   const int left = min(tables.end_columns[0][0], tables.end_columns[1][0]);
   const int right = max(tables.end_columns[0][1], tables.end_columns[1][1]);
@@ -194,19 +202,21 @@ __global__ __maxnreg__(kSlots == 2 ? 56
     column.set_gain(1, reach.live);
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      column.write_sums(
-          filter_directly<T, kChannels>(image, kChannels, across, reach, tables.down, rows[i]));
+      column.write_sums(filter_directly<T, kChannels>(image, kChannels, across, reach,
+                                                      tables.down.known_as(method), rows[i]));
     }
     return column.write_fill(tile.height - end);
   }
-  const RowLoader loader(offsetof(Tables, source),
-                         {0, image.data + left * kPixelBytes, image.end(), image.pitch, row_bytes});
+  const RowLoader loader(offsetof(Tables, loader),
+                         {image.data + left * kPixelBytes, image.end(), image.pitch, row_bytes},
+                         plan.threads);
   const auto start_stage = [&](int y, bool odd) {
     loader.start(stages + odd * stage_bytes, y, min(bottom + 1 - y, stage_rows));
   };
   start_stage(rows->first, false);
   column.set_gain(filter.weigh(across, reach, sizeof(Tables)), reach.live);
-  plan_descent(tables.down, enlarges, rows, count, shared<SlotWeights>(table), entries);
+  plan_descent(tables.down.known_as(method), enlarges, rows, count, shared<SlotWeights>(table),
+               entries, plan.threads);
   loader.finish(false);
 
   const auto descend = [&](auto descent, auto write) {
@@ -320,10 +330,16 @@ cudaError_t launch_by_weights(const ResizeParams& p, Guess across, Guess down,
                                       : kLeastBytesPerThread * width;
   const int bytes = clamp<float>(bytes_for(p, across, down, {height, width}), least, kSharedLimit);
   const Plan plan = {
-      Tiling(tall_samples, size, {height, width}), Tiling(low_samples, size, low), tall_samples,
-      bytes, p.source.packed ? plan_slicing(p, across, down, {height, width}, bytes) : Slicing{}};
+      Tiling(tall_samples, size, {height, width}),
+      Tiling(low_samples, size, low),
+      tall_samples,
+      static_cast<uint32_t>(width),
+      bytes,
+      p.source.packed ? plan_slicing(p, across, down, {height, width}, bytes) : Slicing{}};
+  // Nor do other blocks hide its set-up, so a spare warp shortens that.
+  const int threads = std::min(width + small * kWarpSize, kMaxThreads);
   return launch(slots_of(p.method) == 2 ? resize_columns<Weights, 2> : resize_columns<Weights, 4>,
-                {plan.tall.count() + plan.low.count(), width, bytes}, stream, p, plan);
+                {plan.tall.count() + plan.low.count(), threads, bytes}, stream, p, plan);
 }
 
 template <int kChannels>

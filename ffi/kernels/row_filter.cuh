@@ -119,7 +119,7 @@ class RowFilter {
         if (thread < pixels_) weights_[g * pixels_] = group;
       }
     });
-    return Weights::kSumGain / total;
+    return quotient(Weights::kSumGain, total);
   }
 
   // The sums of the first kRows of `rows`, which begin at the column `left`.

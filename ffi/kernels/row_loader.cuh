@@ -1,16 +1,14 @@
 // Loads batch after batch of an image's long rows into shared memory.
 //
-// From Hopper on, the copy engine moves a row for one instruction of the first warp. The whole
-// block calls each function.
+// From Hopper on, the copy engine moves a row for one instruction of the first warp. All the
+// threads that are left in the block call each function.
 #pragma once
 
 #include "kernels/staging.cuh"
 
 namespace jaxgpu {
 
-// It lies in shared memory, which keeps it out of the registers of the warps that do not load.
 struct RowSource {
-  uint64_t barrier;
   const uint8_t* top;  // The first byte to load of row 0.
   const uint8_t* end;  // Up to 15 bytes past a row are read, as far as they lie before this.
   int64_t pitch;
@@ -19,17 +17,29 @@ struct RowSource {
 
 class RowLoader {
  public:
-  __device__ __forceinline__ RowLoader(Shared room, const RowSource& source)
-      : source_(room),
+  // It lies in shared memory, which keeps it out of the registers of the warps that do not load.
+  struct State {
+    uint64_t barrier;
+    RowSource source;
+  };
+
+  // This is slow and needs no source, so it may come long before the constructor.
+  static __device__ __forceinline__ void prepare([[maybe_unused]] Shared state) {
+#if __CUDA_ARCH__ >= 900
+    if (threadIdx.x != 0) return;
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(state)), "n"(kWarpSize)
+                 : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+  }
+
+  __device__ __forceinline__ RowLoader(Shared state, const RowSource& source, int threads)
+      : state_(state),
+        threads_(threads),
         skew_(misalignment(source.top)),
         pitch_(min(int64_t{loaded_pitch(source.row_bytes, source.pitch)}, source.pitch)) {
-    if (threadIdx.x == 0) *shared<RowSource>(room) = source;
+    if (threadIdx.x == 0) shared<State>(state)->source = source;
 #if __CUDA_ARCH__ >= 900
-    if (threadIdx.x == 0) {
-      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(room)), "n"(kWarpSize)
-                   : "memory");
-      asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    }
     __syncwarp();
 #else
     __syncthreads();
@@ -42,10 +52,10 @@ class RowLoader {
   }
 
   __device__ __forceinline__ void start(Shared stage, int y, int rows) const {
-    const RowSource& source = *shared<RowSource>(source_);
+    const RowSource& source = shared<State>(state_)->source;
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x >= kWarpSize) return;
-    const uint32_t barrier = shared_address(source_);
+    const uint32_t barrier = shared_address(state_);
     // Lanes start their copies one after another, so rows that all but touch go as one.
     int row_bytes = source.row_bytes;
     if (pitch_ == source.pitch) row_bytes += (rows - 1) * pitch_, rows = 1;
@@ -69,8 +79,10 @@ class RowLoader {
     }
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
 #else
-    start_loading_rows(rows_in(stage, y), {source.top + y * source.pitch, source.pitch, rows,
-                                           source.row_bytes, source.end});
+    start_loading_rows(
+        rows_in(stage, y),
+        {source.top + y * source.pitch, source.pitch, rows, source.row_bytes, source.end},
+        threads_);
 #endif
   }
 
@@ -82,7 +94,7 @@ class RowLoader {
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
           : "=r"(done)
-          : "r"(shared_address(source_)), "r"(uint32_t{odd})
+          : "r"(shared_address(state_)), "r"(uint32_t{odd})
           : "memory");
     }
 #endif
@@ -90,7 +102,8 @@ class RowLoader {
   }
 
  private:
-  Shared source_;
+  Shared state_;
+  int threads_;
   uint32_t skew_;
   int pitch_;
 };

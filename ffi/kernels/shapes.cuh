@@ -5,6 +5,7 @@
 
 #include "kernels/divisor.h"
 #include "kernels/options.h"
+#include "kernels/quotient.cuh"
 
 namespace jaxgpu {
 
@@ -38,8 +39,15 @@ class Shape {
   Shape() = default;
   __device__ __forceinline__ Shape(Method method, float width)
       : method_(method),
-        parameter_(method == Method::kArea ? width / 2 : 1 / width),
+        parameter_(method == Method::kArea ? width / 2 : quotient(1, width)),
         support_(method == Method::kArea ? parameter_ + 0.5f : radius_of(method) * width) {}
+
+  // Itself, with its method given by a caller that knows more of it than the compiler does.
+  __device__ Shape known_as(Method method) const {
+    Shape shape = *this;
+    shape.method_ = method;
+    return shape;
+  }
 
   __device__ float support() const { return support_; }
   // The weight, if the method is known to be linear.
@@ -51,7 +59,7 @@ class Shape {
   __device__ __forceinline__ void with_function(Body body) const {
     const float k = parameter_;
     if (method_ == Method::kLinear) {
-      body([=](float d) { return fmaxf(fmaf(-fabsf(d), k, 1), 0); });
+      body([this](float d) { return linear(d); });
     } else if (!kForResizing || method_ <= Method::kCubicPytorch) {
       const float a = cubic_a();
       body([=](float d) {

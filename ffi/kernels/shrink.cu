@@ -62,7 +62,7 @@ __device__ __forceinline__ float total_weight(const Shape& shape, const Reach& r
 
 __device__ __forceinline__ void weigh_column(Tables& tables, const ResizeParams& p,
                                              const Plan& plan, const Tile& tile, int source_width) {
-  const BoxFilter across(p, tile.plane, 0, source_width);
+  const BoxFilter across(p, tile.plane, 0, source_width, Method::kLinear);
   uint32_t x = tile.x + threadIdx.x;
   const int channel = plan.channels.peel(x), channels = p.source.format.channels;
   const Reach reach = across.reach(x);
@@ -172,7 +172,7 @@ __global__ __maxnreg__(kRegisters) void shrink(const __grid_constant__ ResizePar
     tables.levels[c] = levels_of_sums(p, tile.plane, c, 1);
   }
   if (const int i = blockDim.x - 1 - threadIdx.x; i < round_up(tile.height, int{kQuad})) {
-    weigh_row(tables, i, BoxFilter(p, tile.plane, 1, image.height), tile.y + i);
+    weigh_row(tables, i, BoxFilter(p, tile.plane, 1, image.height, Method::kLinear), tile.y + i);
   }
   __syncthreads();
   const int pairs = in_common(tables.pairs);

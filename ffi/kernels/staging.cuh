@@ -238,16 +238,16 @@ __device__ inline void store_span(uint8_t* global, Shared from, int bytes) {
   if (const int at = whole + threadIdx.x; at < bytes) global[at] = *shared<uint8_t>(from + at);
 }
 
-// Deals a power of two of the block's threads out over rows. A thread's rows lie 16 apart, so at
-// any pitch they share one alignment, which leaves next to nothing to compute for each.
+// Deals a power of two of the block's first `threads` out over rows. A thread's rows lie 16 apart,
+// so at any pitch they share one alignment, which leaves next to nothing to compute for each.
 struct RowTeams {
   static constexpr int kRowStep = 16;
   int lanes, lane, first_row;
   bool has_rows;
 
-  __device__ explicit RowTeams(int rows) {
+  __device__ explicit RowTeams(int rows, int threads = blockDim.x) {
     const int teams = min(rows, int{kRowStep});
-    const int shift = __clz(max(teams, 1) - 1) - __clz(blockDim.x) - 1;
+    const int shift = __clz(max(teams, 1) - 1) - __clz(threads) - 1;
     lanes = 1 << shift;
     lane = threadIdx.x & (lanes - 1);
     first_row = threadIdx.x >> shift;
@@ -283,8 +283,9 @@ struct Rectangle {
 };
 
 // The rows `loaded` have the alignments of those that they copy.
-__device__ inline void start_loading_rows(Rows loaded, const Rectangle& area) {
-  const RowTeams team(area.rows);
+__device__ inline void start_loading_rows(Rows loaded, const Rectangle& area,
+                                          int threads = blockDim.x) {
+  const RowTeams team(area.rows, threads);
   const uint8_t* const first = area.origin + team.first_row * area.pitch;
   const int stop = team.has_rows ? area.row_bytes : INT32_MIN;
   const auto for_each_vector = [&](auto copy) {

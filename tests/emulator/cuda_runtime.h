@@ -48,6 +48,7 @@ enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
 cudaError_t run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thread);
 void __syncthreads();
+inline void __barrier_sync(int) { __syncthreads(); }
 bool __syncthreads_or(bool vote);
 // Kernels use it only for speed.
 inline void __syncwarp() {}
