@@ -25,7 +25,7 @@ from gpu_libraries import (
     torch_stream,
 )
 from helpers import assert_same_bits, random_bits
-from test_exchange_host import run_script
+from test_exchange_host import live_leases, run_script
 
 pytestmark = pytest.mark.gpu
 
@@ -264,11 +264,17 @@ def test_numba():
 
 
 def test_cv_cuda(torch):
-    cvcuda = pytest.importorskip("cvcuda")
+    cvcuda, before = pytest.importorskip("cvcuda"), live_leases()
     values = np.arange(2 * 5 * 7 * 3, dtype="uint8").reshape(2, 5, 7, 3)
     flipped = cvcuda.flip(cvcuda.as_tensor(jg.share(jnp.asarray(values)), "NHWC"), 1)
     assert_same_bits(jg.asarray(flipped), values[:, :, ::-1])
     assert_same_bits(jg.asarray(flipped.cuda()), values[:, :, ::-1])
+    # Its cache holds every tensor that it has wrapped, and so the export.
+    del flipped
+    assert live_leases() > before
+    cvcuda.Stream.current.sync()
+    cvcuda.clear_cache()
+    assert live_leases() == before
 
 
 def test_threads_may_export_one_array_at_once():
