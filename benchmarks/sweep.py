@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 # Results are compared as in the tests.
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 
 import jax
 import jax.numpy as jnp

@@ -51,10 +51,6 @@ def pytest_configure(config):
         emulator.install()
 
 
-def pytest_ignore_collect(collection_path, config):
-    return (collection_path.name == "emulator" and not config.getoption("--emulate")) or None
-
-
 def pytest_runtest_setup(item):
     from jaxgpu._core import native
 

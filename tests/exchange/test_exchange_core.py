@@ -8,14 +8,14 @@ import pytest
 
 pytestmark = pytest.mark.plain
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CORE = [ROOT / f"ffi/exchange/{name}.cc" for name in ("fences", "markers", "pins", "release_queue")]
 
 
 @pytest.mark.parametrize("sanitizer", ["thread", "address,undefined"])
 @pytest.mark.parametrize("name", ["queue", "pins"])
 def test_against_the_fake_driver(name, sanitizer, tmp_path):
-    tests = ROOT / f"tests/exchange_core/{name}_test.cc"
+    tests = ROOT / f"tests/exchange/core/{name}_test.cc"
     flags = [
         "-std=c++20",
         "-g1",

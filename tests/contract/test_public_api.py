@@ -66,5 +66,5 @@ def test_mode_names_keep_the_places_that_saved_modules_hold():
 
 
 def test_the_version_is_the_distributions():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert jg.__version__ == project["version"]

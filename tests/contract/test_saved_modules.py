@@ -25,7 +25,7 @@ from jaxgpu._core import native
 from jaxgpu._core.primitive import primitives
 from op_table import OPS
 
-FOLDER = Path(__file__).with_name("saved_modules")
+FOLDER = Path(__file__).parents[1] / "saved_modules"
 TARGETS = sorted(target for kernel in primitives if kernel.exported for target in kernel.targets)
 # A target that came to take another form of its operands has a module for that too.
 NAMES = sorted([*TARGETS, "jaxgpu_resize-one_fill"])

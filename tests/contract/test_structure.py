@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 # Each part of the package, and the others that it may import.
 OPS = {"_core", "transforms", "_ops"}
 MAY_IMPORT = {
