@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jaxgpu as jg
-from jaxgpu._core import native, settings
+from jaxgpu._core import native
 
 
 def _kernel_status() -> str:
@@ -40,8 +40,7 @@ def main() -> int:
             print(f"{name}: {installed[name]}")
     print("devices:", ", ".join(f"{device} ({device.device_kind})" for device in jax.devices()))
     print("CUDA kernels:", _kernel_status())
-    with settings.always_kernels(True):
-        results = _self_check()
+    results = _self_check()
     for name, passed in results.items():
         print(f"self-check of {name}: {'ok' if passed else 'FAILED'}")
     return 0 if all(results.values()) else 1

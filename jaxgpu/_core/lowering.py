@@ -51,9 +51,7 @@ def to_definition(
 
 
 def to_cuda(ctx: Any, *values: Any, **params: Any) -> Any:
-    if native.problem:
-        native.warn_once_of_missing_kernels()
-    return (to_definition if native.problem else to_handler)(ctx, *values, **params)
+    return (to_handler if native.kernels_are_usable() else to_definition)(ctx, *values, **params)
 
 
 def to_handler(

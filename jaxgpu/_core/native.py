@@ -48,8 +48,11 @@ problem = why_no_kernels(module)
 
 
 @functools.cache
-def warn_once_of_missing_kernels() -> None:
-    warnings.warn(f"{problem} Until then, ops run as slower plain JAX.", stacklevel=2)
+def kernels_are_usable() -> bool:
+    """Whether ops may be lowered to their handlers. If not, the first call warns of the cause."""
+    if problem:
+        warnings.warn(f"{problem} Until then, ops run as slower plain JAX.", stacklevel=2)
+    return not problem
 
 
 if module and not problem:

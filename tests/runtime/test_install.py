@@ -33,7 +33,7 @@ def test_each_cause_of_missing_kernels_comes_with_its_cure():
 
 def test_without_kernels_a_gpu_gets_plain_jax_and_one_warning(monkeypatch):
     monkeypatch.setattr(native, "problem", "No kernels.")
-    native.warn_once_of_missing_kernels.cache_clear()
+    native.kernels_are_usable.cache_clear()
     call = jax.jit(lambda x: jg.convert_color(jg.flip(x, vertical=True), "rgb", "gray"))
     with pytest.warns(UserWarning, match="No kernels.*plain JAX") as caught:
         lowered = call.trace(np.zeros((3, 1, 3), "uint8")).lower(lowering_platforms=("cuda",))
