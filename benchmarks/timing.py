@@ -55,8 +55,8 @@ def microseconds(call: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
 
 def announce_copy_rate() -> float:
     """Names the card, and returns the bytes that a copy of 1 GiB moves in a microsecond."""
-    if jax.default_backend() != "gpu" or native.problem:
-        sys.exit(native.problem or "The benchmark needs a GPU, and JAX sees none.")
+    if jax.default_backend() != "gpu" or native.problem():
+        sys.exit(native.problem() or "The benchmark needs a GPU, and JAX sees none.")
     data, copy = (
         jnp.tile(jax.random.bits(jax.random.key(0), (1 << 24,), "uint8"), 64),
         jax.jit(jnp.copy),

@@ -12,10 +12,12 @@ from jaxgpu._core import native
 
 
 def _kernel_status() -> str:
-    if native.problem:
-        return f"not active. {native.problem}"
+    if native.problem():
+        return f"not active. {native.problem()}"
+    if native.driver_version is None:
+        return "not active, as this machine has no NVIDIA driver. Ops run as plain JAX."
     if "cuda" not in jax.devices()[0].client.platform_version.lower():
-        return "built, but not active: JAX sees no NVIDIA GPU. Install the `cuda` extra for one."
+        return "not active, as JAX sees no NVIDIA GPU. Install the `cuda12` or `cuda13` extra."
     return "active"
 
 
@@ -39,6 +41,11 @@ def main() -> int:
         if name in ("jaxgpu", "jax", "jaxlib") or name.startswith(("jax-cuda", "jax_cuda")):
             print(f"{name}: {installed[name]}")
     print("devices:", ", ".join(f"{device} ({device.device_kind})" for device in jax.devices()))
+    if native.driver_version:
+        print(f"driver: CUDA {native.dotted(native.driver_version)}")
+    if native.compiler:
+        print(f"NVRTC: {native.dotted(native.compiler.version)}")
+        print(f"kernel cache: {native.cache_folder()}")
     print("CUDA kernels:", _kernel_status())
     results = _self_check()
     for name, passed in results.items():

@@ -25,7 +25,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
-pytest_plugins = ["gpu_libraries", "modes"]
+pytest_plugins = ["modes"]
 
 MAPS = Path("/proc/self/maps")
 

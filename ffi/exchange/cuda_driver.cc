@@ -1,47 +1,12 @@
 // The driver API rather than the runtime's: it can restore a thread's context exactly, so PyTorch
 // and CuPy find their current device as they left it.
-#include <dlfcn.h>
+#include "exchange/driver.h"
 
 #include <map>
 #include <mutex>
-#include <string>
-
-#include "exchange/driver.h"
 
 namespace jaxgpu {
 namespace {
-
-// Already in the process whenever there is a GPU tensor to exchange.
-void* loaded_library() { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD); }
-
-// A driver function, by its symbol. Declaring these few here lets a build that has no CUDA headers
-// exchange tensors all the same. Handles are pointers, and enums and results are ints.
-template <class... Args>
-class Function {
- public:
-  explicit Function(const char* name) : name_(name) {
-    void* library = loaded_library();
-    if (library) address_ = reinterpret_cast<int (*)(Args...)>(dlsym(library, name));
-    if (!address_) throw DriverError(std::string("no loaded CUDA driver has ") + name);
-  }
-
-  // Returns whether the call succeeded, or gave the one other result that the caller expects.
-  bool unless(int expected, Args... args) const {
-    const int result = address_(args...);
-    if (result == 0 || result == expected) return result == 0;
-    const char* reason = "an unknown error";
-    Function<int, const char**>("cuGetErrorName").address()(result, &reason);
-    throw DriverError(std::string(name_) + " failed with " +
-                      (reason ? reason : "an unknown error"));
-  }
-
-  void operator()(Args... args) const { unless(0, args...); }
-  auto address() const { return address_; }
-
- private:
-  const char* name_;
-  int (*address_)(Args...) = nullptr;
-};
 
 constexpr int kHostMemory = 1;
 constexpr int kMemoryType = 2, kDeviceOrdinal = 9, kRangeStart = 11, kRangeSize = 12;
@@ -49,8 +14,8 @@ constexpr int kInvalidValue = 1, kNotInitialized = 3, kInvalidContext = 201, kNo
               kCaptureImplicit = 906;
 
 void* primary_context(int device) {
-  static const Function<int*, int> get_device("cuDeviceGet");
-  static const Function<void**, int> retain("cuDevicePrimaryCtxRetain");
+  static const DriverFunction<int*, int> get_device("cuDeviceGet");
+  static const DriverFunction<void**, int> retain("cuDevicePrimaryCtxRetain");
   static auto& mutex = *new std::mutex;
   static auto& contexts = *new std::map<int, void*>;
   const std::lock_guard lock(mutex);
@@ -65,11 +30,12 @@ void* primary_context(int device) {
 
 class OnDevice {
  public:
-  explicit OnDevice(int device) {
-    static const Function<void**> pop("cuCtxPopCurrent_v2");
-    static const Function<void*> push("cuCtxPushCurrent_v2");
+  explicit OnDevice(int device) : OnDevice(primary_context(device)) {}
+  explicit OnDevice(void* context) {
+    static const DriverFunction<void**> pop("cuCtxPopCurrent_v2");
+    static const DriverFunction<void*> push("cuCtxPushCurrent_v2");
     pop_ = pop.address();
-    push(primary_context(device));
+    push(context);
   }
   ~OnDevice() {
     void* popped;
@@ -83,21 +49,21 @@ class OnDevice {
 class CudaDriver final : public Driver {
   int exchange_capture_mode(int mode) override {
     // Where CUDA is not running there is no capture to protect.
-    if (!loaded_library()) return mode;
-    static const Function<int*> exchange("cuThreadExchangeStreamCaptureMode");
+    if (!loaded_driver()) return mode;
+    static const DriverFunction<int*> exchange("cuThreadExchangeStreamCaptureMode");
     exchange.unless(kNotInitialized, &mode);
     return mode;
   }
 
   bool is_capturing(Stream stream) override {
-    static const Function<uintptr_t, int*> ask("cuStreamIsCapturing");
+    static const DriverFunction<uintptr_t, int*> ask("cuStreamIsCapturing");
     const OnDevice scope(stream.device);
     int status = 0;
     return !ask.unless(kCaptureImplicit, stream.handle, &status) || status != 0;
   }
 
   Stream create_stream(int device, bool blocking) override {
-    static const Function<uintptr_t*, unsigned> create("cuStreamCreate");
+    static const DriverFunction<uintptr_t*, unsigned> create("cuStreamCreate");
     constexpr unsigned kNonBlocking = 1;
     const OnDevice scope(device);
     Stream stream = {device, 0};
@@ -106,7 +72,7 @@ class CudaDriver final : public Driver {
   }
 
   Event create_event(int device) override {
-    static const Function<void**, unsigned> create("cuEventCreate");
+    static const DriverFunction<void**, unsigned> create("cuEventCreate");
     constexpr unsigned kDisableTiming = 2;
     const OnDevice scope(device);
     Event event = {device, nullptr};
@@ -115,25 +81,25 @@ class CudaDriver final : public Driver {
   }
 
   void record(Event event, Stream stream) override {
-    static const Function<void*, uintptr_t> record("cuEventRecord");
+    static const DriverFunction<void*, uintptr_t> record("cuEventRecord");
     const OnDevice scope(stream.device);
     record(event.handle, stream.handle);
   }
 
   bool is_done(Event event) override {
-    static const Function<void*> query("cuEventQuery");
+    static const DriverFunction<void*> query("cuEventQuery");
     const OnDevice scope(event.device);
     return query.unless(kNotReady, event.handle);
   }
 
   void wait(Stream stream, Event event) override {
-    static const Function<uintptr_t, void*, unsigned> wait("cuStreamWaitEvent");
+    static const DriverFunction<uintptr_t, void*, unsigned> wait("cuStreamWaitEvent");
     const OnDevice scope(stream.device);
     wait(stream.handle, event.handle, 0);
   }
 
   void* create_user_object(int device, Owner owner) override {
-    static const Function<void**, void*, void (*)(void*), unsigned, unsigned> create(
+    static const DriverFunction<void**, void*, void (*)(void*), unsigned, unsigned> create(
         "cuUserObjectCreate");
     constexpr unsigned kNoDestructorSync = 1;
     const OnDevice scope(device);
@@ -143,26 +109,26 @@ class CudaDriver final : public Driver {
   }
 
   void move_to_captured_graph(void* user_object, Stream stream) override {
-    static const Function<uintptr_t, int*, void*, void**, void*, void*, void*> describe(
-        "cuStreamGetCaptureInfo_v3");
-    static const Function<void*, void*, unsigned, unsigned> retain("cuGraphRetainUserObject");
+    static const DriverFunction<uintptr_t, int*, void*, void**, void*, void*> describe(
+        "cuStreamGetCaptureInfo_v2");
+    static const DriverFunction<void*, void*, unsigned, unsigned> retain("cuGraphRetainUserObject");
     constexpr unsigned kMove = 1;
     const OnDevice scope(stream.device);
     int status = 0;
     void* graph = nullptr;
-    describe(stream.handle, &status, nullptr, &graph, nullptr, nullptr, nullptr);
+    describe(stream.handle, &status, nullptr, &graph, nullptr, nullptr);
     if (!graph) throw DriverError("the stream's capture has ended or been invalidated");
     retain(graph, user_object, 1, kMove);
   }
 
   void release_user_object(int device, void* user_object) override {
-    static const Function<void*, unsigned> release("cuUserObjectRelease");
+    static const DriverFunction<void*, unsigned> release("cuUserObjectRelease");
     const OnDevice scope(device);
     release(user_object, 1);
   }
 
   void pin(int device, Range range) override {
-    static const Function<uintptr_t, size_t, unsigned> pin("cuMemHostRegister_v2");
+    static const DriverFunction<uintptr_t, size_t, unsigned> pin("cuMemHostRegister_v2");
     constexpr unsigned kPortable = 1, kReadOnly = 8;
     const OnDevice scope(device);
     const size_t bytes = range.end - range.begin;
@@ -173,13 +139,14 @@ class CudaDriver final : public Driver {
   }
 
   void unpin(int device, uintptr_t begin) override {
-    static const Function<uintptr_t> unpin("cuMemHostUnregister");
+    static const DriverFunction<uintptr_t> unpin("cuMemHostUnregister");
     const OnDevice scope(device);
     unpin(begin);
   }
 
   std::optional<Range> pinned_range(int device, uintptr_t address) override {
-    static const Function<unsigned, const int*, void**, uintptr_t> ask("cuPointerGetAttributes");
+    static const DriverFunction<unsigned, const int*, void**, uintptr_t> ask(
+        "cuPointerGetAttributes");
     const OnDevice scope(device);
     const int attributes[] = {kMemoryType, kRangeStart, kRangeSize};
     int type = 0;
@@ -191,16 +158,19 @@ class CudaDriver final : public Driver {
   }
 
   int device_of(uintptr_t stream) override {
-    static const Function<uintptr_t, void**> context_of("cuStreamGetCtx");
-    static const Function<int*, void*> device_of("cuCtxGetDevice_v2");
+    static const DriverFunction<uintptr_t, void**> context_of("cuStreamGetCtx");
+    static const DriverFunction<int*> current_device("cuCtxGetDevice");
     void* context = nullptr;
-    int device = 0;
-    if (context_of.unless(kInvalidContext, stream, &context)) device_of(&device, context);
+    if (!context_of.unless(kInvalidContext, stream, &context)) return 0;
+    const OnDevice scope(context);
+    int device;
+    current_device(&device);
     return device;
   }
 
   std::optional<int> locate(uintptr_t address) override {
-    static const Function<unsigned, const int*, void**, uintptr_t> ask("cuPointerGetAttributes");
+    static const DriverFunction<unsigned, const int*, void**, uintptr_t> ask(
+        "cuPointerGetAttributes");
     const int attributes[] = {kMemoryType, kDeviceOrdinal};
     int type = 0, device = 0;
     void* values[] = {&type, &device};
@@ -210,7 +180,7 @@ class CudaDriver final : public Driver {
   }
 
   void synchronize(Stream stream) override {
-    static const Function<uintptr_t> synchronize("cuStreamSynchronize");
+    static const DriverFunction<uintptr_t> synchronize("cuStreamSynchronize");
     const OnDevice scope(stream.device);
     synchronize(stream.handle);
   }

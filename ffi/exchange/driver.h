@@ -4,7 +4,8 @@
 #include <compare>
 #include <cstdint>
 #include <optional>
-#include <stdexcept>
+
+#include "runtime/cuda_api.h"
 
 namespace jaxgpu {
 
@@ -33,10 +34,6 @@ struct Range {
 struct Owner {
   void (*release)(void*);
   void* context;
-};
-
-struct DriverError : std::runtime_error {
-  using runtime_error::runtime_error;
 };
 
 // A call that fails throws DriverError and has changed nothing.

@@ -9,7 +9,7 @@
 
 #include "exchange/bindings.h"
 #include "exchange/view.h"
-#include "kernels/gather_plan.h"
+#include "ops/copy_view/strided_layout.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -157,7 +157,8 @@ constexpr uintptr_t kAnchorAlignment = 64;
 std::pair<int, nb::bytes> become_anchor(Tensor& tensor) {
   const View whole = tensor.view;
   const uintptr_t anchor = whole.begin & -kAnchorAlignment;
-  const GatherPlan plan(whole.address - anchor, whole.item_bytes(), whole.shape, whole.strides);
+  const StridedLayout plan(whole.address - anchor, whole.item_bytes(), whole.shape.size(),
+                           whole.shape.data(), whole.strides.data());
   tensor.view = View(anchor, whole.device, View::dtype_named("uint8"), {1}, std::nullopt);
   tensor.view.begin = whole.begin, tensor.view.span = whole.span;
   return {plan.unit_bytes, nb::bytes(&plan, sizeof(plan))};

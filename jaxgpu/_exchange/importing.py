@@ -161,8 +161,8 @@ def _from_device(ordinal: int, take: Callable[[int], Any], copy: bool | None) ->
     except _IsEmpty:
         return jax.device_put(np.empty(source.shape, source.narrowed), device)
     if source.plan:
-        if native.problem:
-            raise RuntimeError(f"A strided or misaligned view needs a kernel. {native.problem}")
+        if native.problem():
+            raise RuntimeError(f"A strided or misaligned view needs a kernel. {native.problem()}")
         with jax.enable_x64():
             result = copy_view(result, *source.plan, source.shape, source.dtype).astype(
                 source.narrowed

@@ -18,7 +18,7 @@ _LONGEST_CHAIN = 16
 
 class _Unbuilt:
     def __getattr__(self, name: str) -> Any:
-        raise RuntimeError(f"Tensor exchange needs the compiled module. {native.problem}")
+        raise RuntimeError(f"Tensor exchange needs the compiled module. {native.problem()}")
 
 
 core: Any = _Unbuilt()

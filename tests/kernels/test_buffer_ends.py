@@ -49,14 +49,6 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
         assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
 
 
-@pytest.mark.parametrize("dtype, channels", [("float16", 1), ("float16", 3), ("float32", 1)])
-def test_gathered_gradients_of_identities(rng, as_large_batch, dtype, channels):
-    x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, channels), dtype)
-    for call, geometry in [(jg.warp, np.eye(3, dtype="float32")), (jg.sample, CENTRES[None])]:
-        got, _ = jax.jit(gradients_of(call))(cotangent, x, geometry)
-        assert_same_bits(got, cotangent)
-
-
 @pytest.mark.parametrize("name", ["warp", "resize", "blur"])
 def test_deterministic_gradients_of_identities(rng, name):
     x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, 3))

@@ -3,11 +3,13 @@
 import jax
 import pytest
 
+import emulator
+
 MARKERS = {
     "gpu": "needs an NVIDIA GPU and the CUDA kernels",
     "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",
     "plain": "runs no kernel in this process, so --emulate has nothing to add",
-    "built": "needs a build with the CUDA kernels, but no GPU",
+    "built": "needs the compiled module, but no GPU",
 }
 
 
@@ -16,26 +18,37 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail, rather than skip, for want of anything"
     )
     parser.addoption("--emulate", action="store_true", help="run the CUDA kernels on the CPU")
+    parser.addoption(
+        "--list-kernels", metavar="FILE", help="add the names of the kernels that ran to this file"
+    )
 
 
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
     if config.getoption("--emulate"):
-        import emulator
-
         emulator.install()
+    # It imports jaxgpu, which must come after the emulator's libraries.
+    config.pluginmanager.import_plugin("gpu_libraries")
+
+
+def pytest_sessionfinish(session):
+    if path := session.config.getoption("--list-kernels"):
+        from jaxgpu._core import native
+
+        with open(path, "a") as file:
+            file.write("".join(f"{kernel}\n" for kernel in native.module.launch_counts()))
 
 
 def pytest_runtest_setup(item):
+    # Importing jaxgpu any earlier would come before the emulator's libraries.
     from jaxgpu._core import native
 
-    built = not native.problem
+    built, emulated = not native.problem(), item.config.getoption("--emulate")
     gpu = built and jax.default_backend() == "gpu"
-    available = {"gpu": gpu, "kernels": gpu or item.config.getoption("--emulate"), "built": built}
-    available["plain"] = not item.config.getoption("--emulate")
+    available = {"gpu": gpu, "kernels": gpu or emulated, "built": built, "plain": not emulated}
     if item.config.getoption("--require-gpu") and not gpu:
-        pytest.fail(native.problem or "JAX sees no GPU", pytrace=False)
+        pytest.fail(native.problem() or "JAX sees no GPU", pytrace=False)
     for name, meaning in MARKERS.items():
         if item.get_closest_marker(name) and not available[name]:
             pytest.skip(meaning)

@@ -1,0 +1,55 @@
+// What a tap outside an image reads. jaxgpu/_ops/borders.py defines it.
+#pragma once
+
+#include "device/options.h"
+
+namespace jaxgpu {
+
+constexpr int kOutside = -1;
+constexpr float kFarIndex = 1 << 30;
+
+__device__ inline int border_period(Border border, int extent) {
+  return border == Border::kWrap        ? extent
+         : border == Border::kSymmetric ? 2 * extent
+                                        : max(2 * extent - 2, 1);
+}
+
+// The pixel that `index` reads along an axis of at least one pixel, or kOutside.
+__device__ inline int fold_index(int index, int extent, Border border) {
+  if (static_cast<uint32_t>(index) < static_cast<uint32_t>(extent)) return index;
+  if (border == Border::kConstant) return kOutside;
+  if (border == Border::kEdge || border == Border::kTrim) return index < 0 ? 0 : extent - 1;
+  const int period = border_period(border, extent);
+  if (index < -period || index >= period) index %= period;
+  if (index < 0) index += period;
+  if (index < extent) return index;
+  return period - index - (border == Border::kSymmetric);
+}
+
+// Indices from some index on that read evenly spaced pixels.
+struct BorderRun {
+  int pixel, direction, length;
+};
+
+// `index` must not be one that reads `fill`.
+__device__ inline BorderRun border_run(int index, int extent, Border border) {
+  if (index >= 0 && index < extent) return {index, 1, extent - index};
+  const int pixel = fold_index(index, extent, border);
+  if (border == Border::kEdge) return {pixel, 0, index < 0 ? -index : INT32_MAX};
+  const int direction = border == Border::kWrap ? 1 : fold_index(index + 1, extent, border) - pixel;
+  return {pixel, direction, direction > 0 ? extent - pixel : direction < 0 ? pixel + 1 : 1};
+}
+
+// Not inlined: it is long, and next to never called.
+__device__ __noinline__ inline int equivalent_of_far(float position, int extent, Border border) {
+  const bool periodic = border >= Border::kReflect && border <= Border::kWrap;
+  return periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFarIndex, position);
+}
+
+// An int that folds as the finite whole number `position` does, and so do its near neighbours.
+__device__ inline int equivalent_index(float position, int extent, Border border) {
+  if (fabsf(position) > kFarIndex) return equivalent_of_far(position, extent, border);
+  return static_cast<int>(position);
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,190 @@
+// Conversions between stored elements and float32.
+#pragma once
+
+#include "device/elements.h"
+#include "device/float16.cuh"
+#include "device/staging.cuh"
+
+namespace jaxgpu {
+
+template <class T, int kCount>
+struct Values {
+  T value[kCount];
+
+  __device__ T& operator[](int i) { return value[i]; }
+  __device__ const T& operator[](int i) const { return value[i]; }
+};
+
+// Adjacent elements in memory, moved at once if they make a power of two of bytes.
+template <class T, int kCount>
+struct alignas(kCount == 3 ? sizeof(T) : clamp<size_t>(kCount * sizeof(T), 1, 16)) Elements {
+  Values<T, kCount> values;
+};
+
+template <int kCount, class T>
+__device__ __forceinline__ Values<T, kCount> filled(T value) {
+  Values<T, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = value;
+  return values;
+}
+
+// Adjacent elements, as floats in their own scale.
+template <class T, int kCount>
+__device__ __forceinline__ Values<float, kCount> load(const void* address) {
+  const auto elements = *static_cast<const Elements<T, kCount>*>(address);
+  Values<float, kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] = static_cast<float>(elements.values[i]);
+  return values;
+}
+
+template <class T>
+constexpr PixelType kPixelType = std::is_same_v<T, uint8_t>    ? PixelType::kUint8
+                                 : std::is_same_v<T, uint16_t> ? PixelType::kUint16
+                                 : std::is_same_v<T, Float16>  ? PixelType::kFloat16
+                                 : std::is_same_v<T, BFloat16> ? PixelType::kBfloat16
+                                                               : PixelType::kFloat32;
+
+// Calls `body` with a value of the C++ type that stores `type`.
+template <class Body>
+__device__ __forceinline__ auto with_pixel_type(PixelType type, Body body) {
+  switch (type) {
+    case PixelType::kUint8:
+      return body(uint8_t{});
+    case PixelType::kUint16:
+      return body(uint16_t{});
+    case PixelType::kFloat16:
+      return body(Float16{});
+    case PixelType::kBfloat16:
+      return body(BFloat16{});
+    default:
+      return body(float{});
+  }
+}
+
+// Element `index` of a word, in its own scale; an integer comes times 2^-149.
+//
+// An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals
+// is exact and runs at full speed, which the conversion instruction does not.
+template <class T>
+__device__ __forceinline__ float unpack(uint32_t word, int index) {
+  if constexpr (sizeof(T) == 4) {
+    return __uint_as_float(word);
+  } else if constexpr (std::is_same_v<T, uint8_t>) {
+    return __uint_as_float(__byte_perm(word, 0, 0x4440 + index));
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return __uint_as_float(__byte_perm(word, 0, 0x1044 + 0x2200 * index));
+  } else {
+    const uint32_t bits = __byte_perm(word, 0, 0x4410 + 0x22 * index);
+    return std::is_integral_v<T> ? __uint_as_float(bits) : float(Float16::from_bits(bits));
+  }
+}
+
+template <class T, int kCount>
+__device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  const uint32_t word = words.word[index / kPerWord];
+  // The index is a constant here, and the conversion picks its half for nothing.
+  if constexpr (std::is_same_v<T, Float16>) return Float16::from_bits(word >> index % 2 * 16);
+  return unpack<T>(word, index % kPerWord);
+}
+
+template <class T>
+__device__ __forceinline__ float unpack(T element) {
+  if constexpr (std::is_integral_v<T>) {
+    return __uint_as_float(element);
+  } else {
+    return static_cast<float>(element);
+  }
+}
+
+// 2^149 is no float32, so an unpacked integer is restored in two steps: weights are multiplied by
+// kWeightGain, which makes their products normal numbers, and the weighted sum by kSumGain.
+template <class T>
+constexpr float kWeightGain = std::is_integral_v<T> ? kIntegerWeightGain : 1.0f;
+template <class T>
+constexpr float kSumGain = std::is_integral_v<T> ? kIntegerSumGain : 1.0f;
+
+// A tap of zero weight is skipped, so that NaN and infinity stay where they are.
+template <class T>
+__device__ __forceinline__ void add_tap(float& sum, float weight, float value) {
+  if (std::is_integral_v<T> || weight != 0) sum = fmaf(weight, value, sum);
+}
+
+// Floats near this one have no fraction, so adding it leaves a rounded number in their low bits.
+constexpr float kOnlyIntegers = 0x1.8p23f;
+
+// Element `index` of packed words, in the 0..1 scale.
+template <class T, int kCount>
+__device__ __forceinline__ float unpack_unit(const Words<kCount>& words, int index) {
+  if constexpr (std::is_integral_v<T>) {
+    // Put in the low bits of kZero, an integer is added to it. One fma takes kZero off and scales.
+    constexpr int kPerWord = 4 / sizeof(T);
+    constexpr float kZero = 0x1p23f, kGain = 1 / full_scale(kPixelType<T>);
+    const int at = index % kPerWord;
+    const uint32_t bits = __byte_perm(words.word[index / kPerWord], __float_as_uint(kZero),
+                                      sizeof(T) == 1 ? 0x7640 + at : 0x7610 + 0x22 * at);
+    return fmaf(__uint_as_float(bits), kGain, -kZero * kGain);
+  } else {
+    return unpack<T>(words, index);
+  }
+}
+
+// Rounds to nearest, ties to even. Integers saturate, and NaN becomes 0.
+template <class T>
+__device__ __forceinline__ T narrow(float value) {
+  if constexpr (std::is_integral_v<T>) {
+#ifdef __CUDA_ARCH__
+    uint32_t result;
+    if constexpr (sizeof(T) == 1) {
+      asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(result) : "f"(value));
+    } else {
+      asm("cvt.rni.sat.u16.f32 %0, %1;" : "=r"(result) : "f"(value));
+    }
+    return result;
+#else
+    return rintf(fminf(fmaxf(value, 0.0f), full_scale(kPixelType<T>)));
+#endif
+  } else {
+    return T(value);
+  }
+}
+
+// Narrows the values that fill one word.
+template <class T>
+__device__ __forceinline__ uint32_t pack_word(const float* values) {
+  T elements[4 / sizeof(T)];
+#pragma unroll
+  for (int i = 0; i < static_cast<int>(4 / sizeof(T)); ++i) elements[i] = narrow<T>(values[i]);
+  uint32_t word;
+  memcpy(&word, elements, 4);
+  return word;
+}
+
+#ifdef __CUDA_ARCH__
+// Compiles to two instructions that each round, saturate and pack a pair.
+template <>
+__device__ __forceinline__ uint32_t pack_word<uint8_t>(const float* values) {
+  uint32_t word = 0;
+#pragma unroll
+  for (int i = 2; i >= 0; i -= 2) {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+        : "+r"(word)
+        : "r"(__float2int_rn(values[i + 1])), "r"(__float2int_rn(values[i])));
+  }
+  return word;
+}
+#endif
+
+template <class T, int kCount>
+__device__ __forceinline__ auto pack(const Values<float, kCount>& values) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  static_assert(kCount % kPerWord == 0);
+  Words<kCount / kPerWord> words;
+#pragma unroll
+  for (int i = 0; i < kCount / kPerWord; ++i) words.word[i] = pack_word<T>(&values[i * kPerWord]);
+  return words;
+}
+
+}  // namespace jaxgpu

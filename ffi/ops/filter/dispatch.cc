@@ -1,0 +1,87 @@
+// Chooses and launches the kernels of a blur and of its gradients.
+#include <algorithm>
+#include "ops/filter/params.h"
+#include "ops/filter/plans.h"
+#include "ops/gradient/passes.h"
+#include "ops/separable/launchers.h"
+
+namespace jaxgpu {
+
+namespace {
+
+using Policy = BlurTilesPolicy;
+
+BlurTilesMemory memory_for(const BlurParams& p, int height, int width) {
+  const auto odd_vectors = [](int bytes) { return round_up(bytes, kVectorBytes) | kVectorBytes; };
+  const int whole_runs = round_up(width, Policy::kRun), channels = p.source.format.channels;
+  const int elements = (whole_runs + 2 * p.radius) * channels + Policy::kQuad;
+  const int weight_bytes = (2 * p.radius + 2) * sizeof(float);
+  const Rows floats = {round_up(weight_bytes, kVectorBytes), odd_vectors(elements * sizeof(float))};
+  const Rows result = {floats[Policy::kPassRows],
+                       odd_vectors(whole_runs * p.target.format.bytes())};
+  const int source_pitch = widest_loaded_pitch(elements * p.source.format.element_bytes);
+  const Shared source = result[Policy::kPassRows];
+  return {floats, result, source, source + loaded_bytes(height + 2 * p.radius, source_pitch)};
+}
+
+// The widest tile that a block has the threads and the shared memory for, or 0.
+int widest_tile(const BlurParams& p) {
+  int width = Policy::kMaxThreads / Policy::kHalfRows / p.source.format.channels * Policy::kRun;
+  while (width && memory_for(p, Policy::kPassRows, width).bytes > kSharedLimit) {
+    width -= Policy::kRun;
+  }
+  return width;
+}
+
+bool takes_tiles(const BlurParams& p) {
+  // Every tile filters its margins again, so they must not outweigh it.
+  return p.source.format.channels > 0 && p.radius <= Policy::kMaxRadius &&
+         widest_tile(p) >= std::max(p.radius, 1);
+}
+
+void launch_tiles(const char* kernel, const BlurParams& p, const Gpu& gpu) {
+  constexpr int kPassRows = Policy::kPassRows;
+  const Size size = p.target.size;
+  const int channels = p.source.format.channels;
+  // Tiles that begin on whole vectors are stored fastest.
+  const int widest = widest_tile(p), step = widest < kVectorBytes ? 1 : kVectorBytes;
+  const int width = even_split(size.width, widest / step * step, step);
+  const int64_t rows = p.target.samples * ceil_div(size.width, width) * size.height;
+  int tallest =
+      clamp<int64_t>(rows / Policy::kEnoughBlocks / kPassRows, 1, Policy::kMaxPasses) * kPassRows;
+  while (memory_for(p, tallest, width).bytes > kSharedLimit) tallest -= kPassRows;
+  const int height = even_split(size.height, tallest, kPassRows);
+  const BlurTilesPlan plan = {memory_for(p, height, width),
+                              Tiling(p.target.samples, size, {height, width}),
+                              Divisor<uint32_t>(channels)};
+  const int threads =
+      round_up(ceil_div(width, Policy::kRun) * channels * Policy::kHalfRows, kWarpSize);
+  gpu.launch(instance(kernel, element_type(p.source.format.type)),
+             {plan.tiling.count(), threads, plan.bytes}, p, plan);
+}
+
+void launch_general(const char* kernel, const BlurParams& p, const Gpu& gpu) {
+  const TapEstimate taps = {1, 2.0f * p.radius + 1};
+  launch_strips(kernel, p, taps, taps, gpu);
+}
+
+constexpr KernelChoice<BlurParams> kKernels[] = {
+    {"blur_tiles", takes_tiles, launch_tiles},
+    {"blur_strips", any_call, launch_general},
+};
+
+constexpr KernelChoice<BlurGradientParams> kGradientKernels[] = {
+    {"blur_gradient", any_call, launch_strips_gradient},
+};
+
+}  // namespace
+
+void dispatch(const BlurParams& params, const Gpu& gpu) {
+  launch_first_match(kKernels, params, gpu);
+}
+
+void dispatch(const BlurGradientParams& params, const Gpu& gpu) {
+  launch_gradient(kGradientKernels, params, gpu);
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "device/options.h"
+#include "ops/gradient/params.h"
+
+namespace jaxgpu {
+
+class Gpu;
+
+// Each result has its source's size, with zeros around it.
+struct BlurParams {
+  Source source;
+  Target target;
+  PerSample<float> sigma;
+  int radius;
+  Border border;
+};
+
+struct BlurGradientParams {
+  BlurParams op;  // Its target is the cotangent.
+  ImageGradient image;
+  float* sigma;  // Partial sums, or null if not wanted.
+
+  bool wants_parameters() const { return sigma; }
+};
+
+void dispatch(const BlurParams& params, const Gpu& gpu);
+void dispatch(const BlurGradientParams& params, const Gpu& gpu);
+
+}  // namespace jaxgpu

@@ -1,0 +1,13 @@
+// Converts the fixed-point sums of a repeatable gradient to float32.
+#include "ops/gradient/scatter_add.cuh"
+
+namespace jaxgpu {
+
+__global__ void finish_exact_sums(const __grid_constant__ ImageGradient gradient) {
+  const int64_t at = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (at >= gradient.elements) return;
+  const float largest = gradient.data[at], units = static_cast<int64_t>(gradient.exact_sums[at]);
+  gradient.data[at] = largest < INFINITY ? scalbnf(units, exact_unit(largest)) : NAN;
+}
+
+}  // namespace jaxgpu

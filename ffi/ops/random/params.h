@@ -1,0 +1,27 @@
+// The numbers of jax.random.uniform, for a Threefry key or one that was split off it.
+#pragma once
+
+#include "device/indexing.h"
+
+namespace jaxgpu {
+
+class Gpu;
+
+struct UniformParams {
+  static constexpr int kMaxSplits = 4;
+
+  const uint32_t* keys;  // Two words a sample.
+  float* result;
+  int64_t samples, count;  // Each sample has `count` draws.
+  // Which part of each split is taken, from the key on.
+  int splits;
+  uint32_t parts[kMaxSplits];
+};
+
+struct UniformPolicy {
+  static constexpr int kThreads = 128;
+};
+
+void dispatch(const UniformParams& params, const Gpu& gpu);
+
+}  // namespace jaxgpu

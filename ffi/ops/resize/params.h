@@ -1,0 +1,36 @@
+#pragma once
+
+#include "device/options.h"
+#include "ops/gradient/params.h"
+
+namespace jaxgpu {
+
+class Gpu;
+
+struct ResizeParams {
+  Source source;
+  Target target;
+  PerSample<float> box;     // x0, y0, x1, y1.
+  PerSample<uint8_t> flip;  // Swaps x0 and x1.
+  PerSample<float>
+      levels;  // A fill for each channel. With `normalize`, then the means and the stds.
+  bool normalize;
+  bool has_one_fill;  // Whether `levels` is a single fill, which all channels share.
+  Method method;      // kNearest only for a gradient.
+  bool antialias;
+};
+
+struct ResizeGradientParams {
+  ResizeParams op;  // Its target is the cotangent.
+  ImageGradient image;
+  // Partial sums, or null where not wanted.
+  float* box;
+  float* levels;
+
+  bool wants_parameters() const { return box || levels; }
+};
+
+void dispatch(const ResizeParams& params, const Gpu& gpu);
+void dispatch(const ResizeGradientParams& params, const Gpu& gpu);
+
+}  // namespace jaxgpu

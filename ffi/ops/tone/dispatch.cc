@@ -1,0 +1,33 @@
+// Launches the tone kernels.
+#include "ops/tone/plans.h"
+#include "runtime/launch.h"
+
+namespace jaxgpu {
+
+namespace {
+
+void launch_tables_then(const char* kernel, const ToneParams& p, const Gpu& gpu) {
+  using Policy = TonePolicy;
+  const Target& target = p.warp.target;
+  if (target.pixels() == 0) return;
+  const int channels = target.format.channels;
+  const Tiling tiling(target.samples, target.size, {Policy::kTileSide, Policy::kTileSide});
+  const Grid tiles = {tiling.count(), Policy::kThreads, channels * kLevels * int{sizeof(uint32_t)}};
+  const Grid tables = {target.samples * channels, Policy::kThreads, kLevels * Policy::kTallyBytes};
+  gpu.zero(p.tables, tables.blocks * kLevels);
+  gpu.launch(instance("tone_histogram", channels), tiles, p, tiling);
+  gpu.launch("tone_lookup_tables", tables, p);
+  gpu.launch(instance(kernel, channels), tiles, p, tiling);
+}
+
+constexpr KernelChoice<ToneParams> kKernels[] = {
+    {"tone_apply", any_call, launch_tables_then},
+};
+
+}  // namespace
+
+void dispatch(const ToneParams& params, const Gpu& gpu) {
+  launch_first_match(kKernels, params, gpu);
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,29 @@
+#include "ops/handlers.h"
+#include "ops/tone/params.h"
+#include "runtime/batch.h"
+
+namespace jaxgpu {
+
+void handle_tone(const Call& call) {
+  const Batch batch(call.result(0), 3);
+  ToneParams p = {};
+  SamplingParams& warp = p.warp;
+  warp.source = batch.source(call, call.operand(0));
+  warp.target = batch.sampled_target();
+  const int channels = warp.source.format.channels;
+  p.choice = batch.per_sample<int32_t>(call.operand(1), kInt32, {});
+  p.amount = batch.per_sample<float>(call.operand(2), kFloat32, {});
+  warp.from_matrix = true;
+  warp.dimensions = warp.matrix_rows = 2;
+  warp.matrix = batch.per_sample<float>(call.operand(3), kFloat32, {2, 3});
+  warp.fill = batch.per_sample<uint8_t>(call.operand(4), kFloat32, {channels});
+  warp.method = call.option("method", Method::kLinear);
+  p.tables = batch.scratch<uint32_t>(call.result(1), kUint32, int64_t{channels} * kLevels);
+  require(warp.source.format.type == PixelType::kUint8 && (channels == 1 || channels == 3),
+          "this kernel takes bytes of one or three channels");
+  require(warp.source.buffer == warp.target.size && warp.source.format == warp.target.format,
+          "this op keeps the size and the dtype");
+  dispatch(p, call.gpu);
+}
+
+}  // namespace jaxgpu

@@ -1,0 +1,94 @@
+"""Which kernel takes which call. A fast path that was never picked would pass every other test."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxgpu as jg
+from helpers import cotangent_for, gradients_of, noise
+from launches import run_on
+
+POINTS = np.full((1, 8, 16, 2), 3.3, "float32")
+TONE = "tone_histogram tone_lookup_tables tone_apply"
+
+
+def flip(x):
+    return jg.flip(x, horizontal=True)
+
+
+def warp(size=(8, 16), **options):
+    return lambda x: jg.warp(x, np.eye(2, 3), size, inverse=True, **options)
+
+
+def resize(size, **options):
+    return lambda x: jg.resize(x, size, **options)
+
+
+def turn(x):
+    geometry = jg.Geometry.of(x).transform(np.eye(3))
+    return jg.apply(x, geometry, antialias=False, mean=0.5, dtype="float32")
+
+
+def gradient(call, deterministic=False):
+    def of_image(x):
+        with jg.deterministic(deterministic):
+            return gradients_of(call)(cotangent_for(np.random.default_rng(0), call, [x]), x)
+
+    return of_image
+
+
+# The kernels, the call, and the dtype and sample shape of its images.
+CHOICES = [
+    ("flip_tiles", flip, "uint8", (16, 32, 1)),
+    ("flip_tiles", flip, "float32", (16, 32, 3)),
+    ("flip_direct", flip, "uint8", (15, 32, 1)),
+    ("flip_direct", flip, "uint8", (64, 15, 1)),
+    ("flip_direct", flip, "uint8", (16, 32, 5)),
+    ("convert_interleaved", lambda x: jg.convert_color(x, "rgb", "hsv"), "float32", (6, 4, 3)),
+    ("convert_yuv420", lambda x: jg.convert_color(x, "nv12", "rgb"), "uint8", (6, 4, 1)),
+    ("convert_yuv420", lambda x: jg.convert_color(x, "rgb", "i420"), "uint8", (6, 4, 3)),
+    ("jitter_gray_sums jitter_apply", lambda x: jg.adjust_color(x, hue=0.1), "uint8", (6, 4, 3)),
+    (TONE, jg.equalize, "uint8", (6, 4, 3)),
+    ("resize_enlarge", resize((8, 8)), "uint8", (6, 4, 3)),
+    ("resize_columns", resize((8, 8)), "float32", (6, 4, 3)),
+    ("resize_columns", resize((3, 3), method="cubic"), "uint8", (6, 4, 3)),
+    ("resize_strips", resize((3, 3), method="lanczos3"), "uint8", (6, 4, 3)),
+    ("resize_strips", resize((3, 3)), "uint8", (6, 4, 2)),
+    ("resize_gradient", gradient(resize((3, 3))), "float32", (6, 4, 3)),
+    ("resize_gradient finish_exact_sums", gradient(resize((3, 3)), True), "float32", (6, 4, 3)),
+    ("blur_tiles", lambda x: jg.gaussian_blur(x, 1), "uint8", (6, 4, 3)),
+    ("blur_strips", lambda x: jg.gaussian_blur(x, 11), "uint8", (6, 4, 3)),
+    ("blur_gradient", gradient(lambda x: jg.gaussian_blur(x, 1)), "float32", (6, 4, 3)),
+    ("sample_bilinear", lambda x: jg.sample(x, POINTS), "uint8", (8, 16, 3)),
+    ("sample_bilinear", warp(), "float32", (8, 16, 3)),
+    ("warp_tiles", warp(), "uint8", (8, 16, 3)),
+    ("warp_tiles", warp(method="cubic"), "uint8", (8, 16, 3)),
+    ("warp_tiles", warp(method="nearest"), "uint8", (8, 16, 3)),
+    ("warp_tiles", warp(antialias=True), "uint8", (8, 16, 3)),
+    ("warp_tiles", turn, "float32", (8, 16, 3)),
+    ("sample_general", warp((7, 16)), "uint8", (8, 16, 3)),
+    ("sample_general", warp(method="cubic", antialias=True), "uint8", (8, 16, 3)),
+    ("sample_general", lambda x: jg.sample(x, POINTS), "uint8", (8, 16, 4)),
+    ("sample_gradient_bilinear", gradient(warp()), "float32", (8, 16, 3)),
+    ("sample_gradient_bilinear", gradient(turn), "float32", (8, 16, 3)),
+    ("sample_gradient_general", gradient(warp((8, 15))), "float32", (8, 16, 3)),
+    ("sample_gradient_general", gradient(warp(method="cubic")), "float32", (8, 16, 3)),
+    ("sample_gradient_general finish_exact_sums", gradient(warp(), True), "float32", (8, 16, 3)),
+    ("random_uniform", lambda x: jg.random.blur(jax.random.key(0), x.shape[:1]), "uint8", (1,)),
+]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("kernels, call, dtype, shape", CHOICES)
+def test_a_call_runs_its_kernels_and_an_empty_one_runs_none(rng, kernels, call, dtype, shape):
+    run_on(kernels, call, noise(rng, (2, *shape), dtype))
+    run_on("", call, noise(rng, (0, *shape), dtype))
+
+
+@pytest.mark.plain
+def test_every_kernel_of_an_op_is_listed():
+    files = {path.stem for path in Path(__file__).parents[2].glob("ffi/ops/*/*.cu")}
+    listed = {kernel for kernels, *_ in CHOICES for kernel in kernels.split()}
+    assert files - listed == {"copy_view"}

@@ -1,0 +1,181 @@
+"""The fast resize kernels beside the general one, on both sides of their conditions."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxgpu as jg
+from helpers import (
+    assert_agree,
+    assert_same_bits,
+    dirty_padded,
+    noise,
+    scale_of,
+)
+from launches import run_on, run_widened, with_five_channels
+
+pytestmark = pytest.mark.kernels
+
+
+def assert_like_general(kernel, call, *args, tolerance=5e-5):
+    assert_agree(run_on(kernel, call, *args), run_widened("resize_strips", call, *args), tolerance)
+
+
+def boxes_of_every_scale(rng, height, width):
+    corner = rng.uniform(-0.3, 1, (24, 2))
+    extent = rng.choice([-1, 1], (24, 2)) * 3 * rng.random((24, 2)) ** 3
+    boxes = np.hstack([corner, corner + extent]) * [width, height, width, height]
+    whole = [[0, 0, 40, 37], [40, 37, 0, 0], [0, 0, width, height], [0, 0, 0, 0]]
+    # The rows of the first all but coincide, on the centre of a pixel.
+    thin = [[3, 7.4999, 9, 7.5001], [3, 7.99999, 9, 8.00001]]
+    hostile = [[0, 0, np.nan, 9], [-6e7, -6e7, 6e7, 6e7], [0, 0, 3e9, 9], [-3e4, 0, 3e4, 9]]
+    return np.float32([*boxes, *whole, *thin, *hostile])
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "area"])
+@pytest.mark.parametrize("width", [7, 700])
+@pytest.mark.parametrize(
+    "source, channels, result",
+    [
+        *(("uint8", channels, "float16") for channels in (1, 3, 4)),
+        ("uint8", 3, "float32"),
+        ("float16", 3, "float16"),
+        ("float32", 1, "float32"),
+    ],
+)
+def test_resizing_at_every_scale(rng, source, channels, result, width, method):
+    def call(x, box):
+        return jg.crop_resize(x, box, (37, 40), method=method, fill=0.25, dtype=result)
+
+    args = noise(rng, (83, width, channels), source), boxes_of_every_scale(rng, 83, width)
+    assert_like_general(
+        "resize_columns", call, *args, tolerance=1e-5 if result == "float32" else 5e-5
+    )
+
+
+@pytest.mark.parametrize("method, width", [("linear", 225), ("cubic", 32), ("cubic", 257)])
+def test_resizing_in_tiles_of_any_height(rng, method, width):
+    """The more samples there are, the taller a tile is."""
+
+    def call(x, box):
+        return jg.crop_resize(x, box, (37, width), method=method, fill=0.25, dtype="float16")
+
+    x, boxes = noise(rng, (61, 301, 3), "uint8"), boxes_of_every_scale(rng, 61, 301)
+    expected = run_widened("resize_strips", call, x, boxes)
+    for order in ([25], np.arange(len(boxes)), np.arange(20_000 // width) % len(boxes)):
+        assert_agree(run_on("resize_columns", call, x, boxes[order]), expected[order], 5e-5)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic", "area"])
+def test_a_scale_of_one_is_exact_where_a_reciprocal_is_not(rng, method):
+    """In float32, 41 * (1 / 41) is not 1, and likewise 47. A wider filter would spread the NaN."""
+    x = np.array(noise(rng, (41, 47, 3), "float32"))
+    x[20, 20] = np.nan
+    got = jg.crop_resize(x, jnp.float32([0, 0, 47, 41]), (41, 47), method=method)
+    np.testing.assert_array_equal(got, x)
+
+
+@pytest.mark.parametrize("method, antialias", [("linear", True), ("linear", False), ("area", True)])
+@pytest.mark.parametrize(
+    "source, shape, result, size, kernel",
+    [
+        # On both sides of a scale of 3 / 4, and of rows of whole runs of four elements.
+        ("uint8", (27, 30, 3), "uint8", (36, 40), "resize_enlarge"),
+        ("uint8", (28, 30, 3), "uint8", (36, 40), "resize_columns"),
+        ("uint8", (27, 30, 3), "uint8", (36, 41), "resize_columns"),
+        ("uint8", (21, 11, 2), "bfloat16", (37, 42), "resize_enlarge"),
+        ("uint8", (1, 1, 1), "float32", (37, 40), "resize_enlarge"),
+        ("uint16", (9, 1, 4), "uint16", (37, 41), "resize_enlarge"),
+        # Several tiles, whose rows come in several stages if the box is larger than the image.
+        ("uint8", (43, 61, 3), "float32", (131, 348), "resize_enlarge"),
+        ("uint16", (43, 301, 1), "float16", (131, 1028), "resize_enlarge"),
+    ],
+)
+def test_enlarging_integers(rng, source, shape, result, size, kernel, method, antialias):
+    def call(x, box):
+        options = {"method": method, "antialias": antialias, "dtype": result}
+        return jg.crop_resize(x, box, size, fill=0.25 * scale_of(source), **options)
+
+    own_scale = np.float32([[-2.3, -3.6, size[1] - 2.3, size[0] - 3.6], [size[1], size[0], 0, 0]])
+    boxes = np.vstack([boxes_of_every_scale(rng, *shape[:2]), own_scale, 1.02 * own_scale])
+    args = noise(rng, shape, source), boxes
+    assert_like_general(kernel, call, *args, tolerance=1e-5 if result == "float32" else 5e-5)
+
+
+@pytest.mark.parametrize("fill", [7, -np.inf, np.nan])
+def test_enlarging_two_pixels_beside_any_fill(fill):
+    x = np.uint8([[[0], [204]]])
+    got = jg.crop_resize(x, (-1, 0, 3, 2), (4, 8), fill=fill, dtype="float32")
+    row = [fill / 255] * 2 + [0, 0.2, 0.6, 0.8] + [fill / 255] * 2
+    np.testing.assert_allclose(got[..., 0], [row, row, [fill / 255] * 8, [fill / 255] * 8], 1e-6)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "pad"])
+def test_shrinking_a_padded_batch(rng, fit):
+    sizes = [(90, 112), (0, 9), (9, 0), (1, 1), (2, 111), (89, 3), (47, 59)]
+    x = dirty_padded(rng, [noise(rng, (*size, 3), "uint8") for size in sizes], (90, 112))
+
+    def call(data, sizes):
+        options = {"fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
+        return jg.resize(jg.Padded(data, sizes), (11, 13), **options)
+
+    assert_like_general("resize_columns", call, x.data, x.sizes)
+
+
+def test_shrinking_one_bright_pixel():
+    x = np.zeros((8, 16, 1), "uint8")
+    x[3, 6] = 255
+    expected = np.zeros((4, 8, 1), "float16")
+    expected[1:3, 2:4, 0] = np.outer([3 / 8, 1 / 8], [1 / 8, 3 / 8])
+    assert_same_bits(jg.resize(x, (4, 8), dtype="float16"), expected)
+
+
+def test_shrinking_stripes_loses_under_a_fiftieth_of_a_level():
+    """Each stripe's edge adds to the error of rounded weights. Near 0, float16 shows it."""
+    x = np.tile(np.uint8([0, 255])[:, None, None], (600, 32, 1))
+    options = {"size": (53, 16), "mean": 0.5}
+    got, expected = (jg.resize(x, dtype=dtype, **options) for dtype in ("float16", "float32"))
+    assert abs(np.float32(got) - expected).max() < 0.02 / 255
+
+
+@pytest.mark.parametrize(
+    "dtype, width, kernel",
+    [
+        *(("uint8", width, "resize_columns") for width in (500, 4000)),
+        *(("float32", width, "resize_columns") for width in (500, 1000)),
+        ("uint8", 8000, "resize_strips"),
+        *(("float32", width, "resize_strips") for width in (2000, 8000)),
+    ],
+)
+def test_resizing_rows_that_outgrow_shared_memory(rng, dtype, width, kernel):
+    """The kernel is chosen by a dense batch's size, and by an estimate for a packed one."""
+
+    def call(x):
+        return jg.resize(x, (4, 40))
+
+    x = noise(rng, (1, 9, width, 3), dtype)
+    expected = run_widened("resize_strips", call, x)
+    assert_agree(run_on(kernel, call, x), expected)
+    assert_agree(run_on("resize_columns", call, jg.Packed.from_list(list(x))), expected)
+
+
+@pytest.mark.parametrize("method", ["linear", "cubic"])
+@pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float32", 3)])
+def test_wide_packed_images_are_resized_in_slices(rng, dtype, channels, method):
+    """The narrowest takes the usual tiles, and the widest outgrows even the slices."""
+
+    def call(x, box):
+        return jg.crop_resize(x, box, (23, 101), method=method, fill=0.25)
+
+    images = [noise(rng, (29, width, channels), dtype) for width in 300 * 2 ** np.arange(8)]
+    boxes = np.float32([[-0.1 * x.shape[1], 27, x.shape[1], -4] for x in images])
+    widened = jg.Packed.from_list(map(with_five_channels, images))
+    expected = np.asarray(run_on("resize_strips", call, widened, boxes))[..., :channels]
+    assert_agree(run_on("resize_columns", call, jg.Packed.from_list(images), boxes), expected)
+
+
+@pytest.mark.parametrize("size", [(45, 5), (128, 40)])
+def test_a_large_batch_is_resized_to_the_bits_of_one_image(rng, size):
+    image, boxes = noise(rng, (70, 9, 1), "uint8"), np.tile(np.float32([0.5, 2, 8, 69]), (2000, 1))
+    got = jg.crop_resize(image, boxes, size)
+    assert_same_bits(got, np.broadcast_to(jg.crop_resize(image, boxes[0], size), got.shape))

@@ -1,0 +1,27 @@
+"""Runs a call, and asserts which kernels it launched."""
+
+import jax
+import numpy as np
+
+from jaxgpu._core import native
+
+
+def run_on(kernels, call, *args):
+    """The result of `call`, which must launch just the `kernels`, a string of their names."""
+    before = native.module.launch_counts()
+    # A program of its own, as the replay of a CUDA graph would not be counted.
+    result = jax.block_until_ready(jax.jit(lambda *given: call(*given))(*args))
+    after = native.module.launch_counts()
+    launched = {name.partition("<")[0] for name in after if after[name] > before.get(name, 0)}
+    assert launched == set(kernels.split())
+    return result
+
+
+def with_five_channels(x):
+    """Only the general kernels of sampling and resizing take so many."""
+    return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 5 - x.shape[-1])])
+
+
+def run_widened(kernel, call, x, *args):
+    """`call` of images that are given five channels, with the result cut back to their own."""
+    return np.asarray(run_on(kernel, call, with_five_channels(x), *args))[..., : x.shape[-1]]
