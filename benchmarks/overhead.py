@@ -1,4 +1,4 @@
-"""Host time: an eager call beside a jitted `x + 1`, and tracing and compiling whole recipes."""
+"""Host time: an eager call beside a jitted `x + 1`."""
 
 import statistics
 import time
@@ -29,7 +29,7 @@ def microseconds(*calls: Callable[[], Any]) -> list[float]:
 
 
 def eager_calls() -> None:
-    # Large enough to get the kernels, whose time still hides behind the host's.
+    # Small enough for the kernels' time to hide behind the host's.
     x, key = jnp.zeros((2, 512, 640, 3), "uint8"), jax.random.key(0)
     flags, matrix, box = jnp.array([True, False]), jnp.eye(3), jnp.array([0.0, 0, 300, 300])
     points, geometry = jnp.ones((2, 224, 224, 2)), jg.Geometry.of(x).transform(matrix)
@@ -54,20 +54,6 @@ def eager_calls() -> None:
         print(f"  {name}: {eager / least:.2f} eager, {jitted / least:.2f} jitted ({least:.0f} us)")
 
 
-def first_calls() -> None:
-    x, key = jax.ShapeDtypeStruct((64, 3, 256, 256, 3), "uint8"), jax.random.key(0)
-    print("With empty caches, in seconds:")
-    for recipe in (jg.recipes.imagenet_train, jg.recipes.simclr, jg.recipes.cameras):
-        jax.clear_caches()
-        start = time.perf_counter()
-        lowered = jax.jit(recipe).lower(key, x)
-        traced = time.perf_counter()
-        lowered.compile()
-        tracing, compiling = traced - start, time.perf_counter() - traced
-        print(f"  {recipe.__name__}: {tracing:.2f} to trace, {compiling:.2f} to compile")
-
-
 if __name__ == "__main__":
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
     eager_calls()
-    first_calls()

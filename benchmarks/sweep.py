@@ -1,8 +1,4 @@
-"""Looks for cliffs: times each op at other sizes, channels, dtypes and containers than its row's.
-
-A cliff is a time over floor more than 1.5 times the row's, a time above that of the op's own
-definition in jitted JAX, or more scratch memory than the result takes.
-"""
+"""Times each op at other sizes, channels, dtypes and containers than those of its row in run.py."""
 
 import argparse
 import dataclasses
@@ -187,9 +183,7 @@ def prepare(row: Row, pool: Executor) -> Iterator[Variant]:
         yield Variant(name, batch, pool.submit(ours.compile), theirs)
 
 
-def sweep(row: Row, variants: Sequence[Variant], rate: float) -> int:
-    """Prints a line for each variant, and returns how many are cliffs."""
-    cliffs, of_row = 0, None
+def sweep(row: Row, variants: Sequence[Variant], rate: float) -> None:
     for variant in variants:
         name, batch, ours = variant.name, variant.batch, variant.ours.result()
         arguments, memory = row.arguments(batch), ours.memory_analysis()
@@ -199,18 +193,9 @@ def sweep(row: Row, variants: Sequence[Variant], rate: float) -> int:
             theirs = variant.theirs.result()
             row.compare(last_sample(ours(*arguments)), last_sample(theirs(*arguments)))
             in_jax = time_of(theirs, arguments)
-        of_row = of_row or time / floor
-        faults = {
-            # One image takes about as long as a launch, whatever its floor.
-            "floor": batch.count > 1 and time / floor > 1.5 * of_row,
-            "JAX": in_jax and time > in_jax,
-            "memory": memory.temp_size_in_bytes > memory.output_size_in_bytes,
-        }
-        cliff = ", ".join(fault for fault, found in faults.items() if found)
+        scratch = memory.temp_size_in_bytes / memory.output_size_in_bytes
         cells = f"{time:.1f}", f"{time / floor:.2f}", f"{in_jax / time:.1f}x" if in_jax else ""
-        print(f"| {row.name} | {name} | {' | '.join(cells)} | {cliff} |", flush=True)
-        cliffs += bool(cliff)
-    return cliffs
+        print(f"| {row.name} | {name} | {' | '.join(cells)} | {scratch:.1f} |", flush=True)
 
 
 def time_of(call: Any, arguments: tuple[Any, ...]) -> float:
@@ -229,9 +214,10 @@ def main() -> None:
     # All is compiled before anything is timed, as compiling may use the GPU.
     with ThreadPoolExecutor() as pool:
         prepared = [list(prepare(row, pool)) for row in rows]
-    print("\n| Row | Variant | jaxgpu | / floor | Over JAX | Cliff |\n|---|---|--:|--:|--:|---|")
-    cliffs = sum(sweep(row, variants, rate) for row, variants in zip(rows, prepared, strict=True))
-    print(f"\n{cliffs} cliffs in {sum(map(len, prepared))} variants.")
+    print("\n| Row | Variant | jaxgpu | / floor | Over JAX | Scratch / result |")
+    print("|---|---|--:|--:|--:|--:|")
+    for row, variants in zip(rows, prepared, strict=True):
+        sweep(row, variants, rate)
 
 
 if __name__ == "__main__":

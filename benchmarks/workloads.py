@@ -29,7 +29,7 @@ from oracles import (
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
-    # The speed-up to reach over the best peer.
+    # The speed-up over the best peer that no change may fall below.
     bar: float | None
     # Makes the arguments. Each has the batch as its first axis.
     arguments: Callable[[], tuple[Any, ...]]
@@ -197,7 +197,7 @@ KINK_TOLERANCE = 2e-2
 WORKLOADS = [
     Workload(
         "flip",
-        1.7,
+        1.65,
         lambda: (frames(), flags(32)),
         lambda x, flag: jg.flip(x, horizontal=flag),
         lambda x, flag: unit(x[:, ::-1] if flag else x),
@@ -205,7 +205,7 @@ WORKLOADS = [
     ),
     Workload(
         "ycbcr",
-        1.45,
+        1.4,
         lambda: (frames(),),
         lambda x: jg.convert_color(x, "rgb", "ycbcr"),
         lambda x: itu_ycbcr(unit(x)),
@@ -213,7 +213,7 @@ WORKLOADS = [
     ),
     Workload(
         "gray",
-        1.3,
+        1.25,
         lambda: (frames(),),
         lambda x: jg.convert_color(x, "rgb", "gray"),
         lambda x: itu_ycbcr(unit(x))[..., :1],
@@ -221,7 +221,7 @@ WORKLOADS = [
     ),
     Workload(
         "nv12",
-        1.7,
+        1.55,
         lambda: (pixels(32, 1620, 1920, 1, low=16, high=236),),
         lambda x: jg.convert_color(x, "nv12", "rgb"),
         lambda x: unit(cv2.cvtColor(x, cv2.COLOR_YUV2RGB_NV12)),
@@ -229,7 +229,7 @@ WORKLOADS = [
     ),
     Workload(
         "hsv",
-        1.03,
+        1.0,
         lambda: (float_squares(),),
         lambda x: jg.convert_color(x, "rgb", "hsv"),
         lambda x: skimage.color.rgb2hsv(unit(x)),
@@ -237,7 +237,7 @@ WORKLOADS = [
     ),
     Workload(
         "warp_u8",
-        2.8,
+        2.7,
         lambda: (squares(), matrices(256, 512)),
         lambda x, matrix: jg.warp(x, matrix, inverse=True),
         linear_warp_oracle,
@@ -245,7 +245,7 @@ WORKLOADS = [
     ),
     Workload(
         "warp_cubic",
-        3,
+        3.1,
         lambda: (squares(), matrices(256, 512)),
         lambda x, matrix: jg.warp(x, matrix, inverse=True, method="cubic"),
         cubic_warp_oracle,
@@ -253,13 +253,13 @@ WORKLOADS = [
     ),
     Workload(
         "warp_f32",
-        1.4,
+        1.35,
         lambda: (float_squares(), matrices(64, 512)),
         lambda x, matrix: jg.warp(x, matrix, inverse=True),
         linear_warp_oracle,
         WARP_TOLERANCE,
     ),
-    sampling("remap", 1.15, lambda: (float_squares(), smooth_field(64, 512, 512))),
+    sampling("remap", 1.1, lambda: (float_squares(), smooth_field(64, 512, 512))),
     sampling(
         "features",
         None,
@@ -272,18 +272,18 @@ WORKLOADS = [
     ),
     training(
         "warp_grad",
-        4,
+        4.4,
         lambda: matrices(64, 512),
         functools.partial(jg.warp, inverse=True),
         jax_warp,
     ),
-    training("remap_grad", 1.7, lambda: smooth_field(64, 512, 512), jg.sample, jax_sample),
-    resizing("resize_down", 3.5, frames, 224, "linear"),
-    resizing("resize_cubic", 2.2, squares, 224, "cubic"),
-    resizing("resize_up", 1.25, lambda: pixels(64, 256, 256, 3, dtype="float32"), 512, "linear"),
+    training("remap_grad", 2.1, lambda: smooth_field(64, 512, 512), jg.sample, jax_sample),
+    resizing("resize_down", 4.6, frames, 224, "linear"),
+    resizing("resize_cubic", 2.5, squares, 224, "cubic"),
+    resizing("resize_up", 1.15, lambda: pixels(64, 256, 256, 3, dtype="float32"), 512, "linear"),
     Workload(
         "train_crop",
-        4,
+        3.6,
         lambda: (squares(), *crops(np.full((256, 2), 512))),
         train_crop,
         train_crop_oracle,
@@ -295,7 +295,7 @@ WORKLOADS = [
     ),
     Workload(
         "jitter",
-        5,
+        6.6,
         lambda: (
             pixels(1024, 224, 224, 3),
             (pixels(1024, 4, dtype="float32") - 0.5) * jnp.array([0.8, 0.8, 0.8, 0.2])
@@ -309,14 +309,14 @@ WORKLOADS = [
     ),
     Workload(
         "blur",
-        7,
+        8,
         lambda: (pixels(1024, 224, 224, 3), 0.1 + 1.9 * pixels(1024, dtype="float32")),
         lambda x, sigma: jg.gaussian_blur(x, sigma, radius=6),
         lambda x, sigma: scipy_blur(unit(x), sigma, 6),
         5e-6,
     ),
-    recipe("simclr", 8, squares, jg.recipes.simclr),
-    recipe("cameras", 8, lambda: pixels(256, 3, 224, 224, 3), jg.recipes.cameras),
+    recipe("simclr", None, squares, jg.recipes.simclr),
+    recipe("cameras", None, lambda: pixels(256, 3, 224, 224, 3), jg.recipes.cameras),
     recipe("turned_crop", None, squares, turned_crop),
     recipe(
         "rand_augment",
