@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from covering import each_pair
 from helpers import (
     assert_agree,
     assert_matches,
@@ -78,9 +79,7 @@ def test_a_crop_matches_pillow_and_colour_follows_with_the_results_mean():
     assert_matches(jg.apply(x, geometry, color=color), expected, 0.2 / 255)
 
 
-@pytest.mark.parametrize("antialias", [True, False])
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("size", [(23, 19), (150, 170)])
+@each_pair(method=METHODS, antialias=[True, False], size=[(23, 19), (150, 170)])
 def test_a_rotation_by_0_changes_nothing_even_at_the_edges(method, antialias, size):
     x = photo("float32")
     geometry = Geometry.of(x).crop([-7.3, 20.1, 99.4, 141.7], size)
@@ -95,6 +94,7 @@ def test_a_rotation_by_0_changes_nothing_even_at_the_edges(method, antialias, si
     assert_agree(jg.apply(x, turned, **options), jg.apply(x, geometry, **options), 2e-4)
 
 
+@pytest.mark.plain
 @pytest.mark.built
 def test_each_geometry_takes_its_kernel_and_normalising_is_fused():
     def targets(step, **options):
@@ -161,6 +161,7 @@ def test_mixed_sizes_keep_their_own_frames(rng):
     assert views[0].inverse().mask(np.ones((6, 6), "int32"))[0].sum((1, 2)).tolist() == [40, 0, 28]
 
 
+@pytest.mark.plain
 def test_points_and_boxes_worked_out_by_hand():
     geometry = Geometry.of(np.zeros((100, 200, 3))).crop([50, 0, 150, 100], (50, 50))
     geometry = geometry.flip(horizontal=True)
@@ -202,6 +203,7 @@ def test_vmap_draws_for_each_sample(rng):
     assert_agree(jax.vmap(jg.apply)(x, geometry), jg.apply(x, geometry))
 
 
+@pytest.mark.plain
 def test_errors():
     x = np.zeros((2, 8, 8, 3), "uint8")
     geometry, packed = Geometry.of(x), jg.Packed.from_list(x)

@@ -1,7 +1,12 @@
-"""What holds for the derivatives of every op."""
+"""What holds for the derivatives of every op.
+
+Derivatives are slow to compile, so most tests take one row of each primitive, and share one program
+of it for `BATCH`.
+"""
+
+import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
@@ -9,6 +14,7 @@ from jax.sharding import PartitionSpec as P
 from jax.test_util import check_grads
 
 import jaxgpu as jg
+from covering import each_value, product_for_kernels
 from helpers import (
     assert_gradients_agree,
     assert_same_bits,
@@ -19,36 +25,40 @@ from helpers import (
     lowered_text,
     on_floats,
     plain,
-    stack,
+    spread,
+    symbolic_batch,
     take,
 )
 from jaxgpu._core.primitive import primitives
-from op_table import OPS, over
+from op_table import OPS, REPRESENTATIVES, every_op, every_primitive, named, over, with_parameters
 
 WITH_KERNELS = {kernel.target for kernel in primitives if kernel.gradient}
 ops_with_gradient_kernels = over([op for op in OPS if op.target in WITH_KERNELS])
-# Derivatives are slow to compile, so most tests take an op that has two rows in only one of them.
-LEFT_OUT = {"blur", "flip", "sample", "warp-cubic"}
-LEFT_OUT |= {f"{name}-padded" for name in ("resize", "crop_resize", "ycbcr", "warp")}
-SOME = [op for op in OPS if op.name not in LEFT_OUT]
-every_op = over(SOME)
-ops_with_parameters = over([op for op in SOME if op.parameters(np.random.default_rng(), ())])
+# Rows whose definitions take steps that those of `REPRESENTATIVES` do not.
+VARIANTS = named(
+    "resize", "warp-cubic-padded", "warp-volume", "warp-nearest", "flip-volume", "nv12"
+)
+BATCH = (8,)
+
+
+@functools.cache
+def jitted_gradients(op):
+    return jax.jit(gradients_of(op.call))
 
 
 def case(op, rng, *shapes, **options):
     """The jitted gradients of `op`, and their arguments: a cotangent, and then the op's."""
     args = op.arguments(rng, *shapes, **options)
-    return jax.jit(gradients_of(op.call)), (cotangent_for(rng, op.call, args), *args)
+    return jitted_gradients(op), (cotangent_for(rng, op.call, args), *args)
 
 
+@pytest.mark.plain
 def test_the_resampling_ops_have_gradient_kernels():
     names = {"warp", "antialiased_warp", "sample", "resize", "gaussian_blur"}
     assert {f"jaxgpu_{name}" for name in names} <= WITH_KERNELS
 
 
-@every_op
-@pytest.mark.plain
-def test_finite_differences_to_second_order_in_both_modes(op, rng):
+def check_against_finite_differences(op, rng, order):
     """In float64, where a step can be small enough to cross no kink.
 
     Op by op, each derivative is compiled once, and not again as a part of each higher one.
@@ -56,29 +66,56 @@ def test_finite_differences_to_second_order_in_both_modes(op, rng):
     args = op.arguments(rng, (2,), (12, 16))
     with jax.enable_x64(), jax.numpy_dtype_promotion("standard"), jax.disable_jit():
         function, floats = on_floats(op.call, args)
-        floats = [jnp.asarray(each, "float64") for each in floats]
-        check_grads(function, floats, order=2, eps=1e-8, atol=1e-4, rtol=1e-4)
+        floats = [np.asarray(each, "float64") for each in floats]
+        check_grads(function, floats, order=order, eps=1e-8, atol=1e-4, rtol=1e-4)
 
 
-@every_op
+@every_primitive
+@pytest.mark.plain
+def test_finite_differences_to_second_order_in_both_modes(op, rng):
+    check_against_finite_differences(op, rng, order=2)
+
+
+@over(VARIANTS)
+@pytest.mark.plain
+def test_finite_differences_of_other_rows_in_both_modes(op, rng):
+    check_against_finite_differences(op, rng, order=1)
+
+
+@every_primitive
 def test_vmap_gives_each_samples_gradient_of_a_shared_image(op, rng):
-    gradients, (cotangent, x, *parameters) = case(op, rng, (3,))
+    gradients, (cotangent, x, *parameters) = case(op, rng, BATCH)
     x = take(x, 0)
     got = jax.vmap(lambda c, *p: gradients(c, x, *p))(cotangent, *parameters)
-    each = [gradients(cotangent[i], x, *take(parameters, i)) for i in range(3)]
-    assert_gradients_agree(got, stack(each))
+    assert_gradients_agree(got, gradients(cotangent, spread(x, (), BATCH), *parameters))
 
 
-@ops_with_parameters
+def gradients_of_copies(gradients, args, batch):
+    """Gives each sample of `batch` its own copy of what is shared, and adds up their gradients."""
+
+    def copies(leaf):
+        sample = leaf.shape[len(batch) :]
+        return np.broadcast_to(leaf, (*batch, *sample)).reshape(*BATCH, *sample)
+
+    def total(gradient, leaf):
+        shared = tuple(axis for axis in range(len(batch)) if leaf.shape[axis] == 1)
+        return np.reshape(np.asarray(gradient), (*batch, *gradient.shape[1:])).sum(
+            shared, keepdims=True
+        )
+
+    floats = [leaf for leaf in jax.tree.leaves(args[1:]) if leaf.dtype == "float32"]
+    return [
+        total(*each) for each in zip(gradients(*jax.tree.map(copies, args)), floats, strict=True)
+    ]
+
+
+@over(with_parameters(REPRESENTATIVES))
 def test_a_shared_operand_gets_the_sum_of_its_gradients(op, rng):
-    gradients, (cotangent, x, *parameters) = case(op, rng, (2, 1), parameter_batch=(1, 3))
-    copies = jax.tree.map(lambda a: np.broadcast_to(a, (2, 3, *a.shape[2:])), (x, *parameters))
-    of_image, *others = gradients(cotangent, *copies)
-    expected = [of_image.sum(1, keepdims=True), *(each.sum(0, keepdims=True) for each in others)]
-    assert_gradients_agree(gradients(cotangent, x, *parameters), expected)
+    gradients, args = case(op, rng, (2, 1), parameter_batch=(1, 4))
+    assert_gradients_agree(gradients(*args), gradients_of_copies(gradients, args, (2, 4)))
 
 
-@over([op for op in OPS if op.name in ("crop_resize", "warp-cubic")])
+@over(named("crop_resize", "warp-cubic"))
 def test_jacobians_and_hessians_agree_between_modes(op, rng):
     x, geometry, *others = op.arguments(rng, ())
 
@@ -105,6 +142,7 @@ def test_transposing_a_tangent_that_vmap_shares(rng):
     assert_gradients_agree([jax.grad(slopes)(shift)], [expected])
 
 
+@pytest.mark.plain
 @every_op
 def test_reverse_mode_saves_only_the_inputs(op, rng):
     args = op.arguments(rng, (2,))
@@ -115,20 +153,35 @@ def test_reverse_mode_saves_only_the_inputs(op, rng):
     assert sum(large) <= sum(leaf.size for leaf in jax.tree.leaves(args))
 
 
-@every_op
-@pytest.mark.parametrize("batch, size", [((0,), (20, 34)), ((2,), (0, 34))])
-def test_zero_work(op, rng, batch, size):
-    gradients, args = case(op, rng, batch, size)
-    got = gradients(*args)
+# A batch and a size.
+NO_SAMPLES, NO_PIXELS = ((0,), (20, 34)), ((2,), (0, 34))
+
+
+@each_value(op=REPRESENTATIVES, shapes=[NO_PIXELS, NO_SAMPLES])
+def test_zero_work(op, rng, shapes):
+    check_zero_work(op, *case(op, rng, *shapes))
+
+
+@pytest.mark.kernels
+@over(REPRESENTATIVES + VARIANTS)
+@pytest.mark.parametrize("shapes", [NO_SAMPLES, NO_PIXELS], ids=str)
+def test_kernel_matches_plain_jax_at_zero_work(op, rng, shapes):
+    gradients, args = case(op, rng, *shapes)
+    assert_gradients_agree(check_zero_work(op, gradients, args), plain(gradients, *args))
+
+
+def check_zero_work(op, gradients, args):
+    got = jax.device_get(gradients(*args))
     assert [each.shape for each in got] == [each.shape for each in on_floats(op.call, args[1:])[1]]
-    assert_gradients_agree(got, plain(gradients, *args))
+    assert all(np.isfinite(each).all() for each in got)
     assert args[0].size or not any(np.any(each) for each in got)
+    return got
 
 
 @over([op for op in OPS if op.padded])
 def test_padding_reaches_no_gradient_and_gets_none(op, rng):
-    gradients, (cotangent, x, *parameters) = case(op, rng, (3,))
-    x.sizes = np.array([[7, 30], [0, 9], [20, 11]], np.int32)
+    gradients, (cotangent, x, *parameters) = case(op, rng, BATCH)
+    x.sizes = np.array([[7, 30], [0, 9], [20, 11], [1, 34]] * 2, np.int32)
     # The CPU backend may read NumPy's memory in place, and later.
     expected = jax.block_until_ready(gradients(cotangent, x, *parameters))
     for slot, (height, width) in zip(x.data, x.sizes, strict=True):
@@ -138,26 +191,24 @@ def test_padding_reaches_no_gradient_and_gets_none(op, rng):
     assert np.any(got[0]) and not np.asarray(got[0])[np.isnan(x.data)].any()
 
 
-@pytest.mark.parametrize(
-    "op, axis_type",
-    [(op, AxisType.Explicit) for op in SOME] + [(op, AxisType.Auto) for op in SOME[::3]],
-    ids=lambda each: each.name,
-)
+@product_for_kernels(op=REPRESENTATIVES, axis_type=[AxisType.Explicit, AxisType.Auto])
 def test_sharded_gradients_need_no_collective(op, rng, axis_type):
-    gradients, args = case(op, rng, (8,))
+    gradients, args = case(op, rng, BATCH)
     sharded = jax.device_put(args, NamedSharding(cpu_mesh(axis_type), P("batch")))
     compiled = gradients.lower(*sharded).compile()
     assert not collectives(compiled)
     assert_gradients_agree(compiled(*sharded), gradients(*args))
 
 
-@over([op for op in OPS if op.name in ("crop_resize", "warp", "sample-padded")])
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit, "shard_map"], ids=str)
-@pytest.mark.parametrize("shared", ["image", "parameters"])
+@product_for_kernels(
+    op=named("crop_resize", "warp", "sample-padded"),
+    axis_type=[AxisType.Auto, AxisType.Explicit, "shard_map"],
+    shared=["image", "parameters"],
+)
 def test_sharded_gradient_of_a_shared_operand_is_only_reduced(op, rng, axis_type, shared):
-    batches = ((1,), (8,)) if shared == "image" else ((8,), (1,))
+    batches = ((1,), BATCH) if shared == "image" else (BATCH, (1,))
     gradients, args = case(op, rng, batches[0], parameter_batch=batches[1])
-    expected = gradients(*args)
+    expected = gradients_of_copies(gradients, args, BATCH)
     mesh = cpu_mesh(AxisType.Explicit if axis_type == "shard_map" else axis_type)
     specs = [P("batch") if len(jax.tree.leaves(arg)[0]) == 8 else P() for arg in args]
     if axis_type == "shard_map":
@@ -170,6 +221,7 @@ def test_sharded_gradient_of_a_shared_operand_is_only_reduced(op, rng, axis_type
     assert_gradients_agree(compiled(*sharded), expected)
 
 
+@pytest.mark.plain
 @ops_with_gradient_kernels
 @pytest.mark.built
 def test_reverse_mode_lowers_to_one_handler(op, rng):
@@ -188,10 +240,10 @@ def test_gradient_kernel_matches_plain_jax(op, rng, dtype, size):
     assert_gradients_agree(gradients(*args), plain(gradients, *args))
 
 
-@over([op for op in SOME if op.target in WITH_KERNELS])
+@over([op for op in REPRESENTATIVES + VARIANTS if op.target in WITH_KERNELS])
 @pytest.mark.kernels
 def test_deterministic_gradients_repeat_and_are_as_accurate(op, rng):
-    gradients, args = case(op, rng, (3,))
+    gradients, args = case(op, rng, BATCH)
     with jg.deterministic():
         first, *others = (gradients(*args) for _ in range(4))
     for other in others:
@@ -199,9 +251,9 @@ def test_deterministic_gradients_repeat_and_are_as_accurate(op, rng):
     assert_gradients_agree(first, gradients(*args), 2e-6)
 
 
-@over([op for op in OPS if op.name in ("crop_resize", "warp-padded", "jitter")])
+@over(named("crop_resize", "warp-padded", "jitter"))
 def test_gradients_through_checkpoint_scan_and_export(op, rng):
-    gradients, args = case(op, rng, (3,))
+    gradients, args = case(op, rng, BATCH)
     expected = gradients(*args)
 
     def one_by_one(*batch):
@@ -209,8 +261,6 @@ def test_gradients_through_checkpoint_scan_and_export(op, rng):
 
     assert_gradients_agree(jax.jit(gradients_of(one_by_one))(*args), expected)
     leaves, structure = jax.tree.flatten(args)
-    (batch,) = jax.export.symbolic_shape("batch")
-    specs = [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     flat = jax.jit(lambda *leaves: gradients(*structure.unflatten(leaves)))
-    exported = jax.export.export(flat, disabled_checks=jg.export_checks())(*specs)
+    exported = jax.export.export(flat, disabled_checks=jg.export_checks())(*symbolic_batch(leaves))
     assert_gradients_agree(exported.call(*leaves), expected)

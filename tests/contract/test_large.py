@@ -37,6 +37,7 @@ def abstract(*shape):
     return jax.ShapeDtypeStruct(shape, "uint8")
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "call, shape, most, message",
     [

@@ -1,35 +1,21 @@
-"""The scripts in examples/, and the Python blocks of the README and the manual."""
+"""The scripts in examples/."""
 
-import importlib.util
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from PIL import Image
 
+from example_scripts import ROOT, run_example
 from helpers import photo
 
-ROOT = Path(__file__).parents[2]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in page.read_text()
-]
+pytestmark = pytest.mark.plain
 
 
-def run_example(name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-
-@pytest.mark.plain
 def test_quickstart_on_its_own_photos(tmp_path):
-    said = run_example("quickstart.py", "--output", tmp_path / "sheet.png")
+    said = run_example("quickstart.py", "--output", tmp_path / "sheet.png", optimized=True)
     assert f"4 photos on {jax.devices()[0].device_kind}" in said
     plain, flipped, gray, *_, crop = np.split(
         np.array(Image.open(tmp_path / "sheet.png"), int), 7, axis=1
@@ -41,7 +27,6 @@ def test_quickstart_on_its_own_photos(tmp_path):
     assert abs(np.array(Image.open(drawn), float) - np.array(Image.open(kept))).mean() < 5
 
 
-@pytest.mark.plain
 def test_quickstart_on_files_of_mixed_sizes_and_modes(tmp_path):
     Image.fromarray(photo()).save(tmp_path / "a.jpg")
     Image.fromarray(photo()[:31, :, 0]).save(tmp_path / "b.png")
@@ -51,18 +36,6 @@ def test_quickstart_on_files_of_mixed_sizes_and_modes(tmp_path):
     assert len(np.array(Image.open(tmp_path / "s.png"))) == 2 * 224
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_python_blocks_run(page):
-    """A page's blocks share their names, and hold their own assertions."""
-    names = {}
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-            if "import torch" in block and not importlib.util.find_spec("torch"):
-                continue
-            exec(compile(block, page.name, "exec"), names)
-
-
-@pytest.mark.plain
 def test_align_improves_a_real_pair(tmp_path):
     said = run_example("align.py", "--output", tmp_path / "aligned.png")
     before, after = map(float, re.search(r"(\S+) levels before, (\S+) after", said).groups())
@@ -70,7 +43,6 @@ def test_align_improves_a_real_pair(tmp_path):
     assert np.array(Image.open(tmp_path / "aligned.png")).shape == (500, 2 * 741, 3)
 
 
-@pytest.mark.plain
 def test_align_recovers_a_homography_that_pillow_applied(tmp_path):
     backward = np.array([[1.03, 0.04, -3], [-0.02, 0.97, 4], [1e-4, -2e-4, 1]])
     moving = Image.fromarray(photo())
@@ -90,7 +62,6 @@ def test_a_graph_captured_model_gives_what_an_eager_loop_does():
     assert float(re.search(r"differ by (\S+)", said)[1]) < 2e-3
 
 
-@pytest.mark.plain
 def test_the_gallery_draws_the_manuals_pictures(tmp_path):
     run_example("gallery.py", "--output", tmp_path)
     named = re.findall(r"\(images/(\w+\.jpg)\)", (ROOT / "docs/recipes.md").read_text())

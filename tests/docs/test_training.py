@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from example_scripts import ROOT, run_example
 from helpers import photo
-from test_examples import ROOT, run_example
 
 pytestmark = pytest.mark.plain
 

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from exchange_helpers import live_leases, run_script
 from gpu_libraries import (
     CONTROL_TRIALS,
     LONG,
@@ -25,7 +26,6 @@ from gpu_libraries import (
     torch_stream,
 )
 from helpers import assert_same_bits, random_bits
-from test_exchange_host import live_leases, run_script
 
 pytestmark = pytest.mark.gpu
 

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from exchange_helpers import live_leases
 from gpu_libraries import LONG, capturing, filled
 from jaxgpu._exchange.queue import core
 from jaxgpu.exchange import keep_alive, pinned
-from test_exchange_host import live_leases
 
 pytestmark = pytest.mark.gpu
 

@@ -1,9 +1,5 @@
 """Exchange of host memory, which goes through the same leases as device memory."""
 
-import gc
-import subprocess
-import sys
-import textwrap
 import threading
 import types
 
@@ -16,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 import capsules
 import jaxgpu as jg
 from capsules import Legacy, Producer, Versioned, aligned
+from exchange_helpers import live_leases, run_script
 from helpers import assert_same_bits, random_bits
 from jaxgpu._exchange import importing
 from jaxgpu._exchange.queue import core
@@ -23,12 +20,6 @@ from jaxgpu._exchange.queue import core
 
 def on_cpu(values):
     return jax.device_put(np.array(values), jax.devices("cpu")[0])
-
-
-def live_leases():
-    gc.collect()
-    assert jg.exchange.flush()
-    return jg.exchange.stats()["live"]
 
 
 @pytest.mark.parametrize("kind", [Legacy, Versioned])
@@ -290,13 +281,6 @@ def test_the_copy_kernel_follows_any_layout(rng, dtype):
         )
         got = importing.copy_view(jax.dlpack.from_dlpack(offer), *plan, shape, values.dtype)
         assert_same_bits(got, np.lib.stride_tricks.as_strided(values[first:], shape, strides))
-
-
-def run_script(body):
-    header = "import os, threading, warnings, jax, numpy as np, jaxgpu as jg\n"
-    command = [sys.executable, "-P", "-c", header + textwrap.dedent(body)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    return done.returncode, done.stdout, done.stderr
 
 
 def test_exit_with_views_in_globals_and_a_thread_still_dropping():

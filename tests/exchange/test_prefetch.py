@@ -12,10 +12,10 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu as jg
+from exchange_helpers import live_leases, run_script
 from helpers import assert_same_bits, cpu_mesh, noise
 from jaxgpu._exchange import staging
 from jaxgpu.exchange import pinned, prefetch
-from test_exchange_host import live_leases, run_script
 
 pytestmark = pytest.mark.plain
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from covering import product_for_kernels
 from helpers import DTYPES, assert_agree, assert_matches, dirty_padded, noise, photo, unit
 from oracles import SCIPY_MODES, scipy_blur
 
@@ -19,8 +20,7 @@ def test_by_hand_with_an_empty_sample_between_two_real_ones():
     assert got.data[:, 0, :, 0].tolist() == [[20, 40, 20], [0, 0, 0], [50, 70, 0]]
 
 
-@borders
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@product_for_kernels(border=SCIPY_MODES, dtype=["uint8", "float32"])
 def test_a_sigma_for_each_sample_matches_scipy(rng, border, dtype):
     x, sigmas = (
         np.concatenate([photo(dtype), noise(rng, (20, 151, 3), dtype)]),
@@ -30,8 +30,7 @@ def test_a_sigma_for_each_sample_matches_scipy(rng, border, dtype):
     assert_matches(jg.gaussian_blur(x, sigmas, radius=6, border=border), expected, 5e-6)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("channels", [1, 4, 5])
+@product_for_kernels(dtype=DTYPES, channels=[1, 4, 5])
 def test_every_dtype_with_the_default_radius(rng, dtype, channels):
     x = noise(rng, (21, 45, channels), dtype)
     assert_matches(jg.gaussian_blur(x, 1.1), scipy_blur(unit(x), 1.1, 4), 5e-6)
@@ -42,9 +41,11 @@ def test_dtype_converts_the_scale(rng):
     assert_matches(jg.gaussian_blur(x, 1, dtype="float32"), scipy_blur(unit(x), 1, 3), 5e-6)
 
 
-@borders
-@pytest.mark.parametrize("shape, radius", [((2, 3, 1), 11), ((1, 1, 3), 2), ((5, 1500, 3), 200)])
-def test_more_taps_than_pixels_or_than_fit_at_once(rng, border, shape, radius):
+@product_for_kernels(
+    border=SCIPY_MODES, case=[((2, 3, 1), 11), ((1, 1, 3), 2), ((5, 1500, 3), 200)]
+)
+def test_more_taps_than_pixels_or_than_fit_at_once(rng, border, case):
+    shape, radius = case
     x, sigma = noise(rng, shape), radius / 3
     got = jg.gaussian_blur(x, sigma, radius=radius, border=border)
     assert_matches(got, scipy_blur(unit(x), sigma, radius, border), 5e-6)
@@ -75,6 +76,7 @@ def test_padded_samples_have_their_own_borders(rng, border):
 X = np.zeros((4, 4, 1), "uint8")
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "call, error, message",
     [

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import cv2
@@ -7,6 +8,7 @@ import pytest
 import skimage.color
 
 import jaxgpu as jg
+from covering import each_pair, product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -16,6 +18,7 @@ from helpers import (
     noise,
     photo,
     plain,
+    scale_of,
     unit,
 )
 from jaxgpu._ops.color import SPACES
@@ -52,9 +55,7 @@ def test_by_hand():
     ]
 
 
-@standards
-@ranges
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@each_pair(standard=ITU, full_range=[True, False], dtype=["uint8", "float32"])
 def test_ycbcr_and_gray_follow_the_standards(rng, standard, full_range, dtype):
     x, options = picture(rng, dtype), {"standard": standard, "full_range": full_range}
     expected = itu_ycbcr(unit(x), standard, full_range)
@@ -66,7 +67,7 @@ def test_ycbcr_and_gray_follow_the_standards(rng, standard, full_range, dtype):
     assert_matches(back, unit(x), 2e-6)
 
 
-@pytest.mark.parametrize("source, result", list(itertools.product(DTYPES, DTYPES)))
+@product_for_kernels(source=DTYPES, result=DTYPES[2:] + DTYPES[:2])
 def test_dtypes_convert_between_scales(rng, source, result):
     x = noise(rng, (2, 23, 31, 3), source)
     assert_matches(jg.convert_color(x, "rgb", "ycbcr", dtype=result), itu_ycbcr(unit(x)), 2e-6)
@@ -104,7 +105,7 @@ def test_reordering_and_alpha_are_exact(rng, dtype):
     x = noise(rng, (2, 9, 13, 4), dtype)
     assert_same_bits(jg.convert_color(x, "rgba", "bgra"), x[..., [2, 1, 0, 3]])
     assert_same_bits(jg.convert_color(x, "bgra", "rgb"), x[..., 2::-1])
-    opaque = jg.convert_color(x[..., :3], "rgb", "rgba")
+    opaque = np.asarray(jg.convert_color(x[..., :3], "rgb", "rgba"))
     assert_same_bits(opaque[..., :3], x[..., :3])
     assert (unit(opaque[..., 3]) == 1).all()
 
@@ -168,12 +169,10 @@ def test_a_nan_shows_in_its_own_pixel_alone(rng, src, dst):
     assert np.isnan(jg.convert_color(x, src, dst)).any(-1).tolist() == [[True, True, True, False]]
 
 
-layouts = pytest.mark.parametrize("layout", ["nv12", "i420"])
+LAYOUTS = ["nv12", "i420"]
 
 
-@layouts
-@standards
-@ranges
+@each_pair(layout=LAYOUTS, standard=ITU, full_range=[True, False])
 def test_420_encodes_by_averaging_and_decodes_by_replicating(rng, layout, standard, full_range):
     x, options = picture(rng), {"standard": standard, "full_range": full_range}
     frame = jg.convert_color(x, "rgb", layout, **options)
@@ -183,8 +182,7 @@ def test_420_encodes_by_averaging_and_decodes_by_replicating(rng, layout, standa
     assert_matches(jg.convert_color(frame, layout, "rgb", **options), unit(blocks), 2e-6)
 
 
-@layouts
-@pytest.mark.parametrize("size", [(2, 2), (6, 10), (130, 150), (36, 2080)])
+@product_for_kernels(layout=LAYOUTS, size=[(2, 2), (6, 10), (130, 150), (36, 2080)])
 def test_420_decodes_as_opencv_does(rng, layout, size):
     frames = rng.integers(16, 236, (2, size[0] // 2 * 3, size[1], 1), np.uint8)
     code = cv2.COLOR_YUV2RGB_NV12 if layout == "nv12" else cv2.COLOR_YUV2RGB_I420
@@ -192,8 +190,7 @@ def test_420_decodes_as_opencv_does(rng, layout, size):
     assert_agree(jg.convert_color(frames, layout, "rgb"), expected, 0)
 
 
-@layouts
-@pytest.mark.parametrize("dtype", DTYPES)
+@product_for_kernels(layout=LAYOUTS, dtype=DTYPES)
 def test_420_in_every_dtype(rng, layout, dtype):
     x = picture(rng, dtype)
     frame = jg.convert_color(x, "rgb", layout)
@@ -211,20 +208,27 @@ def test_neutral_chroma_is_grey(standard, full_range):
     np.testing.assert_array_equal(got, np.repeat(np.array(expected)[..., None], 3, -1))
 
 
-@pytest.mark.parametrize("src, dst", list(itertools.product(SPACES, SPACES)))
-def test_any_pair_equals_the_way_through_rgb(rng, src, dst):
+@functools.partial(jax.jit, static_argnums=1)
+def to_every_space(x, src):
+    return {dst: jg.convert_color(x, src, dst) for dst in SPACES}
+
+
+@pytest.mark.parametrize("src", SPACES)
+def test_any_pair_equals_the_way_through_rgb(rng, src):
     # Flat 2 x 2 blocks of vivid colours: 4:2:0 loses nothing, and hue is well defined.
     hsv = (0.2 + 0.6 * noise(rng, (2, 3, 5, 3))).repeat(2, 1).repeat(2, 2)
     x = plain(jg.convert_color, hsv, "hsv", src)
-    expected = plain(jg.convert_color, plain(jg.convert_color, x, src, "rgb"), "rgb", dst)
-    assert_agree(jg.convert_color(x, src, dst), expected, 2e-3 if dst == "lab" else 2e-5)
+    rgb = plain(jg.convert_color, x, src, "rgb")
+    for dst, got in to_every_space(x, src).items():
+        expected = plain(jg.convert_color, rgb, "rgb", dst)
+        assert_agree(got, expected, 2e-3 if dst == "lab" else 2e-5)
 
 
 @pytest.mark.parametrize("dtype, width", [("uint8", 3), ("uint8", 131), ("float32", 64)])
 def test_padded_keeps_sizes_and_zeroes_the_padding(rng, dtype, width):
     images = [noise(rng, (*size, 3), dtype) for size in [(40, width), (0, 2), (17, width - 2)]]
     got = jg.convert_color(dirty_padded(rng, images, (41, width)), "rgb", "bgra")
-    converted = [np.asarray(jg.convert_color(image, "rgb", "bgra")) for image in images]
+    converted = [np.insert(image[..., ::-1], 3, scale_of(dtype), -1) for image in images]
     jax.tree.map(assert_same_bits, got, jg.Padded.from_list(converted, size=(41, width)))
 
 
@@ -234,6 +238,7 @@ def test_empty_sample_between_two_real_ones():
     assert got.data[:, 0, :, 0].tolist() == [[76, 0], [0, 0], [76, 76]]
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "shape, dtype, arguments, error, message",
     [
@@ -255,13 +260,13 @@ def test_errors(shape, dtype, arguments, error, message):
         jg.convert_color(np.zeros(shape, dtype), **{"src": "rgb", "dst": "rgb", **arguments})
 
 
+@pytest.mark.plain
 def test_420_refuses_padded():
     with pytest.raises(ValueError, match="Padded"):
         jg.convert_color(jg.Padded(np.zeros((2, 2, 3), "uint8"), [2, 2]), "rgb", "nv12")
 
 
-@pytest.mark.parametrize("space", ["gray", "ycbcr"])
-@pytest.mark.parametrize("size", [(900, 1), (300, 7), (40, 131), (3, 9001)])
+@product_for_kernels(space=["gray", "ycbcr"], size=[(900, 1), (300, 7), (40, 131), (3, 9001)])
 def test_padding_becomes_zeros_in_rows_of_any_width(rng, size, space):
     sizes = [size, (0, 0), *rng.integers(1, np.add(size, 1), (5, 2))]
     images = [noise(rng, (*each, 3), "uint8") for each in sizes]

@@ -5,35 +5,40 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+from covering import each_pair
 from helpers import assert_gradients_agree, assert_same_bits, noise
 from jaxgpu import compat
 
 MODES = ["constant", "nearest", "mirror", "reflect", "wrap"]
 
 
-@pytest.mark.parametrize("aligned", [False, True])
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize(
-    "mode, ndim", [("bilinear", 2), ("nearest", 2), ("bicubic", 2), ("bilinear", 3), ("nearest", 3)]
+@each_pair(
+    sampling=[("bilinear", 2), ("nearest", 2), ("bicubic", 2), ("bilinear", 3), ("nearest", 3)],
+    padding=["zeros", "border", "reflection"],
+    aligned=[False, True],
 )
-def test_grid_sample_and_its_gradients_match_pytorch(rng, mode, ndim, padding, aligned):
-    torch = pytest.importorskip("torch")
+def test_grid_sample_and_its_gradients_match_pytorch(rng, sampling, padding, aligned):
+    torch, (mode, ndim) = pytest.importorskip("torch"), sampling
     x = noise(rng, (2, 3, *(2, 8, 4)[-ndim:]))
     grid = rng.uniform(-2.5, 2.5, (2, *(2, 9, 11)[-ndim:], ndim)).astype("float32")
     # Corners, edges and ties.
     grid[0] = rng.integers(-4, 5, grid[0].shape) / 4
-    got, pull_back = jax.vjp(lambda *a: compat.grid_sample(*a, mode, padding, aligned), x, grid)
     tensors = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in (x, grid)]
     expected = torch.nn.functional.grid_sample(*tensors, mode, padding, aligned)
+    cotangent = noise(rng, expected.shape)
+
+    @jax.jit
+    def ours(x, grid, cotangent):
+        got, pull_back = jax.vjp(lambda *a: compat.grid_sample(*a, mode, padding, aligned), x, grid)
+        return got, pull_back(cotangent)
+
+    got, got_gradients = ours(x, grid, cotangent)
     np.testing.assert_allclose(got, expected.detach(), atol=1e-5)
-    cotangent = noise(rng, got.shape)
     gradients = torch.autograd.grad(expected, tensors, torch.tensor(cotangent).double())
-    assert_gradients_agree(pull_back(cotangent), [g.float().numpy() for g in gradients], 1e-5)
+    assert_gradients_agree(got_gradients, [g.float().numpy() for g in gradients], 1e-5)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("order", [0, 1])
-@pytest.mark.parametrize("shape", [(9,), (7, 9), (3, 7, 9), (2, 3, 4, 5)], ids=len)
+@each_pair(shape=[(9,), (7, 9), (3, 7, 9), (2, 3, 4, 5)], order=[0, 1], mode=MODES)
 def test_map_coordinates_matches_scipy(rng, shape, order, mode):
     x = noise(rng, shape)
     indices = rng.uniform(-10, 20, (len(shape), 4, 30)).astype("float32")
@@ -54,6 +59,7 @@ def test_map_coordinates_rounds_halves_and_broadcasts_as_jax_does(rng, dtype, or
     assert_same_bits(compat.map_coordinates(x, indices, order, cval=3), expected)
 
 
+@pytest.mark.plain
 def test_errors():
     x = np.zeros((1, 3, 4, 4), "float32")
     with pytest.raises(ValueError, match=r"got shapes \(1, 3, 4, 4\) and \(1, 2, 2, 3\)"):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from covering import product_for_kernels
 from helpers import DTYPES, assert_same_bits, dirty_padded, photo, random_bits
 
 HORIZONTAL, VERTICAL = np.array([False, True, False, True]), np.array([False, False, True, True])
@@ -26,8 +27,9 @@ def test_photo():
     assert_same_bits(jg.flip(photo(), horizontal=True), np.fliplr(photo()))
 
 
-@pytest.mark.parametrize("dtype", [*DTYPES, "bool", "int8", "int32", "complex64"])
-@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5])
+@product_for_kernels(
+    dtype=[*DTYPES, "bool", "int8", "int32", "complex64"], channels=[1, 2, 3, 4, 5]
+)
 def test_every_dtype_and_channel_count(rng, dtype, channels):
     x = random_bits(rng, (4, 19, 37, channels), dtype)
     if dtype == "bfloat16":
@@ -77,6 +79,7 @@ def test_no_channels():
     assert jg.flip(np.zeros((2, 3, 4, 0), "uint8"), horizontal=True).shape == (2, 3, 4, 0)
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "x, flags, error, message",
     [

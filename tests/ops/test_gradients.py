@@ -9,6 +9,7 @@ import pytest
 from jax.test_util import check_grads
 
 import jaxgpu as jg
+from covering import each_pair, each_value, product_for_kernels
 from helpers import (
     assert_gradients_agree,
     assert_same_bits,
@@ -29,11 +30,14 @@ def compare(rng, call, oracle, *args, tolerance=2e-4):
     cotangent = cotangent_for(rng, call, args)
     got, expected = (jax.jit(gradients_of(each))(cotangent, *args) for each in (call, oracle))
     assert_gradients_agree(got, expected, tolerance)
-    return got
+    return jax.device_get(got)
 
 
 def compare_with_plain(rng, call, *args):
-    return compare(rng, call, functools.partial(plain, call), *args)
+    gradients, cotangent = jax.jit(gradients_of(call)), cotangent_for(rng, call, args)
+    got = jax.device_get(gradients(cotangent, *args))
+    assert_gradients_agree(got, plain(gradients, cotangent, *args))
+    return got
 
 
 @pytest.mark.parametrize(
@@ -54,8 +58,7 @@ def test_a_nan_in_a_column_that_no_output_reads_reaches_no_gradient(rng, antiali
     assert_gradients_agree(plain(gradients, cotangent, dirty, box), expected)
 
 
-@pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("extents", [(9, 7), (9, 7, 4)], ids=["image", "volume"])
+@product_for_kernels(border=BORDERS, extents=[(9, 7), (9, 7, 4)])
 def test_sample_matches_map_coordinates(rng, border, extents):
     points = rng.uniform(-12, 20, (40, len(extents))).astype("float32")
     # On pixel centres, where the derivative is the right-hand one.
@@ -70,8 +73,7 @@ def test_sample_matches_map_coordinates(rng, border, extents):
     )
 
 
-@pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("border", ["constant", "edge"])
+@product_for_kernels(border=["constant", "edge"], antialias=[False, True])
 def test_warp_matches_map_coordinates_at_the_identity(rng, border, antialias):
     got = compare(
         rng,
@@ -113,13 +115,12 @@ def test_gradients_worked_out_by_hand():
     ids=["sample", "warp", "crop", "blur"],
 )
 def test_an_empty_result_gives_a_zero_gradient(call):
-    of_x, of_p = jax.grad(lambda x, p: call(x, p).sum(), (0, 1))(jnp.ones((40, 50, 3)), 1.0)
+    gradients = jax.jit(jax.grad(lambda x, p: call(x, p).sum(), (0, 1)))
+    of_x, of_p = gradients(np.ones((40, 50, 3), "float32"), 1.0)
     assert of_x.shape == (40, 50, 3) and not of_x.any() and of_p == 0
 
 
-@pytest.mark.parametrize("border", ["constant", "wrap"])
-@pytest.mark.parametrize("antialias", [False, True])
-@pytest.mark.parametrize("inverse", [False, True])
+@each_pair(border=["constant", "wrap"], antialias=[False, True], inverse=[False, True])
 def test_no_source_gives_all_to_the_fill_and_spares_other_samples(rng, border, antialias, inverse):
     matrix = np.tile(np.eye(3, dtype="float32"), (5, 1, 1))
     matrix[1], matrix[2, 0, 2], matrix[3, 2, 1], matrix[4, 1, 1] = 0, np.nan, np.inf, np.inf
@@ -129,7 +130,8 @@ def test_no_source_gives_all_to_the_fill_and_spares_other_samples(rng, border, a
         return jg.warp(x, matrix, fill=fill, **options).sum()
 
     fill = np.float32([[0], [0], [np.nan], [0], [0]])
-    of_x, of_matrix, of_fill = jax.grad(total, (0, 1, 2))(noise(rng, (5, 4, 6, 1)), matrix, fill)
+    gradients = jax.jit(jax.grad(total, (0, 1, 2)))(noise(rng, (5, 4, 6, 1)), matrix, fill)
+    of_x, of_matrix, of_fill = jax.device_get(gradients)
     assert (of_x[0] == 1).all() and not of_x[1:].any()
     assert of_matrix[0].any() and not of_matrix[1:].any()
     assert of_fill.ravel().tolist() == [0, 24, 24, 24, 24]
@@ -144,20 +146,19 @@ def test_hostile_points_boxes_and_sigmas_have_finite_gradients(rng):
         lambda x, v: jg.gaussian_blur(x, v, radius=2),
     ]:
         got = compare_with_plain(rng, call, x, hostile)
-        assert got[1][0] == 0
+        assert all(np.isfinite(each).all() for each in got) and got[1][0] == 0
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("method", ["nearest", "linear"])
+@product_for_kernels(dtype=["float16", "bfloat16"], method=["nearest", "linear"])
 def test_half_precision_gradients_add_up_in_float32(dtype, method):
     """In their own type, a sum of ones stops growing at 2048, or at 256."""
-    x = jnp.ones((1, 1, 1), dtype)
+    x = np.ones((1, 1, 1), dtype)
     for call in (
         lambda x: jg.sample(x, np.full((4096, 2), 0.5), method=method),
         lambda x: jg.resize(x, (64, 64), method=method),
     ):
-        result, pull_back = jax.vjp(call, x)
-        assert_same_bits(pull_back(jnp.ones_like(result))[0], 4096 * x)
+        ones = np.ones(jax.eval_shape(call, x).shape, dtype)
+        assert_same_bits(jax.jit(gradients_of(call))(ones, x)[0], np.full_like(x, 4096))
 
 
 def test_a_fill_that_empty_images_share_adds_up_in_float32():
@@ -172,19 +173,29 @@ def test_a_fill_that_empty_images_share_adds_up_in_float32():
     )
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_integer_images_have_parameter_gradients(rng, dtype):
-    ops = [
-        (lambda x, m: jg.warp(x, m, dtype="float32"), matrices(rng, ())),
-        (lambda x, p: jg.sample(x, p, dtype="float32"), 20 * noise(rng, (9, 2))),
-        (lambda x, box: jg.crop_resize(x, box, (9, 8), std=0.3), np.float32([1.2, 3.3, 29, 20])),
-        (lambda x, sigma: jg.gaussian_blur(x, sigma, radius=4, dtype="float32"), np.float32(1.3)),
-    ]
-    x, floats = (photo(each)[:30, :33] for each in (dtype, "float32"))
-    for call, parameter in ops:
-        on = functools.partial
-        (got,) = compare(rng, on(call, x), on(call, floats), parameter)
-        assert got.any()
+# An op with a float result, and its parameter.
+FROM_INTEGERS = {
+    "warp": (lambda x, m: jg.warp(x, m, dtype="float32"), matrices(np.random.default_rng(0), ())),
+    "sample": (
+        lambda x, points: jg.sample(x, points, dtype="float32"),
+        20 * noise(np.random.default_rng(0), (9, 2)),
+    ),
+    "crop": (
+        lambda x, box: jg.crop_resize(x, box, (9, 8), std=0.3),
+        np.float32([1.2, 3.3, 29, 20]),
+    ),
+    "blur": (lambda x, s: jg.gaussian_blur(x, s, radius=4, dtype="float32"), np.float32(1.3)),
+}
+
+
+@product_for_kernels(op=FROM_INTEGERS, dtype=["uint8", "uint16"])
+def test_integer_images_have_parameter_gradients(rng, op, dtype):
+    call, parameter = FROM_INTEGERS[op]
+    of_integers, of_floats = (
+        functools.partial(call, photo(each)[:30, :33]) for each in (dtype, "float32")
+    )
+    (got,) = compare(rng, of_integers, of_floats, parameter)
+    assert got.any()
 
 
 def test_an_integer_result_has_no_gradient():
@@ -194,22 +205,32 @@ def test_an_integer_result_has_no_gradient():
     assert jax.grad(total)(1.0) == 0
 
 
+def crop_by(method, antialias):
+    return lambda x, box: jg.crop_resize(x, box, (19, 5), method=method, antialias=antialias)
+
+
+# Mirrored, partly outside, shrunk in width and enlarged in height.
+AWKWARD_BOX = np.float32([21.3, -0.87, 1.14, 7.9])
+
+
+@pytest.mark.plain
+@each_value(method=METHODS, antialias=[False, True])
+def test_every_resizing_method_matches_finite_differences(rng, method, antialias):
+    with jax.enable_x64():
+        args = rng.random((9, 23, 2)), AWKWARD_BOX.astype("float64")
+        call = jax.jit(crop_by(method, antialias))
+        check_grads(call, args, order=1, modes=["rev"], eps=1e-7, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("method", METHODS)
-def test_every_resizing_method(rng, method, antialias):
-    def call(x, box):
-        return jg.crop_resize(x, box, (19, 5), method=method, antialias=antialias)
-
-    x, box = noise(rng, (9, 23, 2)), np.float32([21.3, -0.87, 1.14, 7.9])
-    got = compare_with_plain(rng, call, x, box)
-    with jax.enable_x64():
-        wide = [x.astype("float64"), box.astype("float64")]
-        check_grads(jax.jit(call), wide, order=1, modes=["rev"], eps=1e-7, atol=1e-5, rtol=1e-5)
+def test_resizing_gradient_kernel_for_every_method(rng, method, antialias):
+    got = compare_with_plain(rng, crop_by(method, antialias), noise(rng, (9, 23, 2)), AWKWARD_BOX)
     assert got[1].any() == (method != "nearest")
 
 
-@pytest.mark.parametrize("method", ["linear", "cubic", "lanczos3"])
-@pytest.mark.parametrize("size", [(7, 50), (40, 9)])
+@product_for_kernels(method=["linear", "cubic", "lanczos3"], size=[(7, 50), (40, 9)])
 def test_resize_matches_jax_image(rng, method, size):
     compare(
         rng,
@@ -263,7 +284,7 @@ def test_a_packed_batch_has_its_images_gradients(rng, op):
     }[op]
     packed, padded = jg.Packed.from_list(images, shards=2), jg.Padded.from_list(images)
     cotangent = noise(rng, (4, 6, 5, 3))
-    got, expected = (gradients_of(call)(cotangent, x, parameter) for x in (packed, padded))
+    got, expected = (jax.jit(gradients_of(call))(cotangent, x, parameter) for x in (packed, padded))
     assert_gradients_agree(
         [*jg.Packed(got[0], packed.sizes, packed.offsets).to_list(), got[1]],
         [*jg.Padded(expected[0], padded.sizes).to_list(), expected[1]],
@@ -275,20 +296,20 @@ def test_many_tiny_images_each_get_their_own_gradient(rng):
     x, matrix = noise(rng, (count, 2, 2, 1)), matrices(rng, (count,))
     matrix[:, :2, 2] /= 8
     cotangent, gradients = noise(rng, x.shape), jax.jit(gradients_of(jg.warp))
-    got = gradients(cotangent, x, matrix)
+    got = jax.device_get(gradients(cotangent, x, matrix))
     for i in (0, count // 2, count - 1):
         assert_gradients_agree([each[i] for each in got], gradients(cotangent[i], x[i], matrix[i]))
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("space", ["hsv", "lab", "ycbcr"])
 def test_colour_gradients_are_finite_at_black_and_grey(space):
     def round_trip(x):
         return jg.convert_color(jg.convert_color(x, "rgb", space), space, "rgb").sum()
 
     x = np.float32([[[0] * 3, [0.5] * 3, [1] * 3]])
-    assert (
-        np.isfinite(jax.grad(round_trip)(x)).all() and np.isfinite(jax.hessian(round_trip)(x)).all()
-    )
+    for derivative in (jax.grad, jax.hessian):
+        assert np.isfinite(jax.jit(derivative(round_trip))(x)).all()
 
 
 @pytest.mark.kernels
@@ -312,6 +333,7 @@ def test_only_deterministic_sums_repeat_under_contention(rng, enabled):
     assert (len({np.asarray(each).tobytes() for each in of_x}) == 1) == enabled
 
 
+@pytest.mark.plain
 def test_xlas_flag_is_recognised():
     assert xla_is_deterministic("--a=1 --xla_gpu_deterministic_ops=true")
     assert xla_is_deterministic("--xla_gpu_exclude_nondeterministic_ops --a")

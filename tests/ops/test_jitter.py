@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxgpu as jg
+from covering import product_for_kernels
 from helpers import DTYPES, assert_matches, assert_same_bits, dirty_padded, noise, photo, unit
 from jaxgpu._ops.jitter import STEPS
 from oracles import jitter
@@ -36,15 +37,15 @@ def test_matches_torchvision(rng, channels):
         assert_matches(adjusted(x, AMOUNTS, order=order), expected.permute(1, 2, 0).numpy(), 2e-4)
 
 
-@pytest.mark.parametrize(
-    "source, result",
-    [*zip(DTYPES, DTYPES, strict=True), ("uint8", "bfloat16"), ("float16", "uint8")],
+@product_for_kernels(
+    dtypes=[*zip(DTYPES, DTYPES, strict=True), ("uint8", "bfloat16"), ("float16", "uint8")],
+    size=[(130, 151), (128, 66), (1, 1)],
 )
-@pytest.mark.parametrize("size", [(130, 151), (128, 66), (1, 1)])
-def test_dtypes_and_sizes_that_are_or_are_not_whole_groups(source, result, size):
+def test_dtypes_and_sizes_that_are_or_are_not_whole_groups(dtypes, size):
+    source, result = dtypes
     x = photo(source)[: size[0], : size[1]]
     got = adjusted(np.stack([x[::-1], x]), AMOUNTS, dtype=result)
-    assert_matches(got[1], jitter(unit(x), AMOUNTS), 1e-5)
+    assert_matches(np.asarray(got)[1], jitter(unit(x), AMOUNTS), 1e-5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -110,6 +111,7 @@ def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
     np.testing.assert_allclose(of_amounts, [0.4, -0.09672, -0.09672, 3.6], atol=1e-5)
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "channels, options, error, message",
     [
@@ -124,8 +126,7 @@ def test_errors(channels, options, error, message):
         jg.adjust_color(np.zeros((2, 4, 4, channels), "uint8"), **options)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
-@pytest.mark.parametrize("size", [(40, 64), (67, 101), (30, 1)])
+@product_for_kernels(dtype=["uint8", "float32"], size=[(40, 64), (67, 101), (30, 1)])
 def test_one_channel_is_its_own_grey(rng, size, dtype):
     """It has no saturation or hue, and contrast blends it with its own mean."""
     images = [noise(rng, (*each, 1), dtype) for each in (size, (size[0] - 3, -(-size[1] // 2)))]

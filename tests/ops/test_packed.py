@@ -5,7 +5,8 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu as jg
-from helpers import assert_agree, assert_same_bits, collectives, cpu_mesh, noise, plain
+from covering import product_for_kernels
+from helpers import assert_agree, assert_same_bits, collectives, cpu_mesh, noise, plain, spread
 from op_table import matrices
 
 SIZES = [(30, 41), (1, 1), (0, 7), (17, 64), (50, 9), (3, 0), (22, 22), (5, 90)]
@@ -24,13 +25,14 @@ OPS = {
     "crop_resize": (lambda x, box: jg.crop_resize(x, box, (12, 20), method="cubic"), boxes),
     "warp": (lambda x, matrix: jg.warp(x, matrix, (12, 20), border="reflect"), matrices),
 }
-every_op = pytest.mark.parametrize("call, draw", OPS.values(), ids=OPS)
+every_op = pytest.mark.parametrize("op", OPS)
 
 
 def images_of(rng, dtype="float32"):
     return [noise(rng, (*size, 3), dtype) for size in SIZES]
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("shards", [1, 4])
 def test_round_trip(rng, shards):
     images = [image[::-1] for image in images_of(rng, "uint8")]
@@ -40,21 +42,21 @@ def test_round_trip(rng, shards):
     jax.tree.map(assert_same_bits, jax.jit(lambda b: b)(batch).to_list(), images)
 
 
-@every_op
-@pytest.mark.parametrize("dtype, shards", [("uint8", 1), ("float16", 2), ("float32", 8)])
-def test_equals_padded_with_shared_own_and_several_parameters(rng, call, draw, dtype, shards):
+@product_for_kernels(op=OPS, layout=[("uint8", 1), ("float16", 2), ("float32", 8)])
+def test_equals_padded_with_shared_own_and_several_parameters(rng, op, layout):
+    (call, draw), (dtype, shards) = OPS[op], layout
     images = images_of(rng, dtype)
     packed, padded = jg.Packed.from_list(images, shards=shards), jg.Padded.from_list(images)
-    for batch in [(), (2, 8)]:
-        parameter = draw(rng, batch)
-        expected = call(padded, parameter)
-        assert_agree(call(packed, parameter), expected, 1e-4)
-    assert_agree(jax.vmap(call, (None, 0))(packed, parameter), expected, 1e-4)
+    shared, several = draw(rng, ()), draw(rng, (2, 8))
+    assert_agree(call(packed, shared), call(padded, spread(shared, (), (8,))), 1e-4)
+    expected = np.stack([call(padded, own) for own in several])
+    assert_agree(call(packed, several), expected, 1e-4)
+    assert_agree(jax.vmap(call, (None, 0))(packed, several), expected, 1e-4)
 
 
-@every_op
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
-def test_shards_go_to_devices_with_no_collective(rng, call, draw, axis_type):
+@product_for_kernels(op=OPS, axis_type=[AxisType.Auto, AxisType.Explicit])
+def test_shards_go_to_devices_with_no_collective(rng, op, axis_type):
+    call, draw = OPS[op]
     arguments = jg.Packed.from_list(images_of(rng), shards=4), draw(rng, (8,))
     sharding = NamedSharding(cpu_mesh(axis_type), P("batch"))
     sharded = jax.device_put(arguments, sharding)
@@ -65,6 +67,7 @@ def test_shards_go_to_devices_with_no_collective(rng, call, draw, axis_type):
         assert_agree(compiled(*sharded), call(*arguments), 1e-4)
 
 
+@pytest.mark.plain
 @pytest.mark.built
 def test_a_shard_is_not_copied_for_each_of_its_images(rng):
     batch = jg.Packed.from_list(images_of(rng), shards=4)
@@ -79,7 +82,8 @@ def test_a_shard_is_not_copied_for_each_of_its_images(rng):
 
 
 @every_op
-def test_hostile_sizes_and_offsets_are_clamped(rng, call, draw):
+def test_hostile_sizes_and_offsets_are_clamped(rng, op):
+    call, draw = OPS[op]
     most = 2**31 - 1
     sizes = [[most, 10], [4, most], [-3, 5], [most, most], [5, 5], [6, 7]]
     batch = jg.Packed(noise(rng, (1, 100, 3)), sizes, [25, 70, 0, most, -most, 99])
@@ -92,7 +96,8 @@ def test_hostile_sizes_and_offsets_are_clamped(rng, call, draw):
 
 
 @every_op
-def test_no_images_and_no_pixels(rng, call, draw):
+def test_no_images_and_no_pixels(rng, op):
+    call, draw = OPS[op]
     none = jg.Packed(np.zeros((1, 5, 3), "uint8"), np.zeros((0, 2), int), np.zeros(0, int))
     assert call(none, draw(rng, (0,))).shape == (0, 12, 20, 3)
     hollow, parameter = [np.zeros((0, 4, 3), "float32")] * 2, draw(rng, (2,))
@@ -105,6 +110,7 @@ ONE = np.zeros((2, 3, 1), "uint8")
 TWO = jg.Packed.from_list([ONE, ONE], shards=2)
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "call, error, message",
     [

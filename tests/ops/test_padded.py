@@ -6,6 +6,7 @@ import jaxgpu as jg
 from helpers import assert_same_bits, noise
 
 
+@pytest.mark.plain
 def test_padded_round_trip(rng):
     images = [noise(rng, (*size, 3), "uint8") for size in [(5, 9), (0, 3), (7, 2)]]
     batch = jg.Padded.from_list(images)
@@ -16,6 +17,7 @@ def test_padded_round_trip(rng):
     assert jg.Padded.from_list(images, size=(10, 11)).data.shape == (3, 10, 11, 3)
 
 
+@pytest.mark.plain
 def test_to_list_clamps_sizes():
     batch = jg.Padded(np.ones((2, 1, 3, 4, 1)), [[[9, 2]], [[-1, 9]]])
     assert [image.shape for image in batch.to_list()] == [(3, 2, 1), (0, 4, 1)]
@@ -29,6 +31,7 @@ def test_sizes_too_large_for_int32_are_clamped_not_wrapped():
 ONE = np.zeros((2, 2, 3), "uint8")
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "call, error, message",
     [

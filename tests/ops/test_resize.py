@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import jaxgpu as jg
+from covering import product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -37,9 +38,11 @@ def test_by_hand():
     np.testing.assert_allclose(jg.resize(row(0, 7, 14, 28), (1, 2)).ravel(), [5, 19], rtol=1e-6)
 
 
-@pillow_methods
-@pytest.mark.parametrize("size", [(37, 45), (200, 333), (130, 20), (1, 1)])
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@product_for_kernels(
+    method=PILLOW_FILTERS,
+    size=[(37, 45), (200, 333), (130, 20), (1, 1)],
+    dtype=["uint8", "float32"],
+)
 def test_resize_matches_pillow(rng, method, size, dtype):
     x = np.stack([photo(dtype), noise(rng, (130, 151, 3), dtype)])
     expected = np.stack([pillow_resize(image, size, method) for image in unit(x)])
@@ -56,10 +59,9 @@ def test_every_filter_matches_jax_image(rng, method, antialias):
     )
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("channels, width", [(1, 64), (1, 61), (2, 61), (3, 61), (4, 61), (7, 62)])
-def test_every_dtype_channel_count_and_alignment(rng, dtype, channels, width):
-    x = noise(rng, (2, 35, width, channels), dtype)
+@product_for_kernels(dtype=DTYPES, row_shape=[(64, 1), (61, 1), (61, 2), (61, 3), (61, 4), (62, 7)])
+def test_every_dtype_channel_count_and_alignment(rng, dtype, row_shape):
+    x = noise(rng, (2, 35, *row_shape), dtype)
     expected = np.stack([pillow_resize(image, (20, 50)) for image in unit(x)])
     assert_resampled(jg.resize(x, (20, 50)), expected, 1e-5)
 
@@ -106,8 +108,7 @@ def test_cubic_overshoot_saturates():
     assert jg.resize(x, (1, 16), method="cubic", dtype="float32").min() < -0.05
 
 
-@methods
-@pytest.mark.parametrize("antialias", [True, False])
+@product_for_kernels(method=METHODS, antialias=[True, False])
 def test_the_identity_crops_and_flips_are_exact_even_for_nan(rng, method, antialias):
     x = noise(rng, (49, 107, 3))
     x[20, 30, 0], x[0, 50, 1] = np.nan, np.inf
@@ -278,6 +279,7 @@ def test_the_training_crop_has_no_image_sized_intermediate():
     assert jax.jit(crop).lower(*arguments).compile().memory_analysis().temp_size_in_bytes < 4096
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "arguments, error, message",
     [

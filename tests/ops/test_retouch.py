@@ -6,6 +6,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 import jaxgpu as jg
+from covering import product_for_kernels
 from helpers import assert_matches, assert_same_bits, dirty_padded, noise, photo, unit
 from jaxgpu.random import Policy
 
@@ -61,8 +62,7 @@ def dull(channels=3):
     return (photo()[..., :channels] // 2 + 40).astype("uint8")
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-@pytest.mark.parametrize("channels", [1, 3])
+@product_for_kernels(name=PUBLIC, channels=[3, 1])
 def test_public_ops_match_pillow(rng, name, channels):
     ours, theirs = PUBLIC[name]
     images = [
@@ -71,7 +71,7 @@ def test_public_ops_match_pillow(rng, name, channels):
         np.full((30, 2, channels), 7, "uint8"),
     ]
     assert_as_pillow(name, ours(images[0]), pillow(theirs, images[0]))
-    batch = ours(dirty_padded(rng, [*images, images[0][:0]], (133, 160)))
+    batch = jax.device_get(ours(dirty_padded(rng, [*images, images[0][:0]], (133, 160))))
     for got, image in zip(batch.to_list(), images, strict=False):
         assert_as_pillow(name, got, pillow(theirs, image))
     assert not np.any(batch.data[:, 130:]) and not np.any(batch.data[3])

@@ -6,6 +6,7 @@ import pytest
 import skimage.transform
 
 import jaxgpu as jg
+from covering import each_pair, product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -24,9 +25,7 @@ from op_table import matrices, volume_matrices
 from oracles import pillow_resize, scipy_sample, source_points
 
 
-@pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("order", [0, 1])
-@pytest.mark.parametrize("shape", [(13, 17, 3), (5, 13, 17, 2)], ids=["image", "volume"])
+@each_pair(border=BORDERS, order=[0, 1], shape=[(13, 17, 3), (5, 13, 17, 2)])
 def test_matches_scipy(rng, border, order, shape):
     x, extents = noise(rng, shape), np.array(shape[-2::-1])
     points = rng.uniform(-extents, 2 * extents, (9, 50, len(extents))).astype("float32")
@@ -35,8 +34,7 @@ def test_matches_scipy(rng, border, order, shape):
     assert_resampled(got, scipy_sample(unit(x), points, border, 0.25, order), 1e-5)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("channels", [1, 3, 4, 5, 64, 260])
+@product_for_kernels(dtype=DTYPES, channels=[1, 3, 4, 5, 64, 260])
 def test_every_dtype_and_width_of_pixel(rng, dtype, channels):
     x, points = noise(rng, (9, 11, channels), dtype), 10 * noise(rng, (9, 7, 2))
     points[:4] = points[:4] / 2 + 1
@@ -45,6 +43,7 @@ def test_every_dtype_and_width_of_pixel(rng, dtype, channels):
     assert_resampled(jg.sample(x, points, dtype="float32"), expected, 1e-5)
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(7, 16), (8, 15), (8, 16), (13, 45)])
 def test_three_channels_on_both_sides_of_the_lean_kernels_threshold(rng, dtype, shape):
@@ -85,16 +84,14 @@ def test_values_worked_out_by_hand():
     assert jg.sample(cube[:0], [[1, 1, 1]], fill=9, border="wrap").tolist() == [[9]]
 
 
-@pytest.mark.parametrize("method", METHODS[:3])
-@pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("ndim", [2, 3])
+@product_for_kernels(method=METHODS[:3], border=BORDERS, ndim=[2, 3])
 def test_hostile_points(rng, method, border, ndim):
     values = np.float32([np.nan, np.inf, -np.inf, 1e20, -1e20, 3e9, 2**31, -(2**31)])
     points = np.full((ndim, len(values), ndim), 1.5, "float32")
     for axis in range(ndim):
         points[axis, :, axis] = values
     x = np.full((3,) * ndim + (2,), 0.5, "float32")
-    got = jg.sample(x, points, method=method, border=border, fill=7)
+    got = np.asarray(jg.sample(x, points, method=method, border=border, fill=7))
     assert (got[:, :3] == 7).all()
     np.testing.assert_allclose(got[:, 3:], 7 if border == "constant" else 0.5, rtol=1e-6)
 
@@ -106,8 +103,7 @@ def test_nearest_copies_the_bits_of_a_volume(rng, dtype):
     assert_same_bits(jg.warp(x, turn, method="nearest"), np.rot90(x, axes=(1, 2)))
 
 
-@pytest.mark.parametrize("method", METHODS[1:])
-@pytest.mark.parametrize("antialias", [False, True])
+@product_for_kernels(method=METHODS[1:], antialias=[False, True])
 def test_a_quarter_turn_of_a_volume_is_exact_and_keeps_nan_in_place(rng, method, antialias):
     x = noise(rng, (5, 5, 3, 1))
     x[1, 2, 1] = np.nan
@@ -135,14 +131,13 @@ def test_cubic_matches_scikit_image_in_an_image_and_in_a_slice_of_a_volume(rng):
     assert_resampled(jg.sample([0 * x, x], in_slice, method="cubic"), expected[::5, ::5], 1e-4)
 
 
-@pytest.mark.parametrize("method", ["linear", "cubic"])
-@pytest.mark.parametrize("size", [(9, 10), (47, 200), (65, 31)])
+@product_for_kernels(method=["linear", "cubic"], size=[(9, 10), (47, 200), (65, 31)])
 def test_an_antialiased_scale_agrees_with_resize_and_pillow(method, size):
     x = photo("float32")
     matrix = transforms.from_box([0, 0, 151, 130], size)
-    got = jg.warp(x, matrix, size, method=method, antialias=True)[3:-3, 3:-3]
+    got = np.asarray(jg.warp(x, matrix, size, method=method, antialias=True))[3:-3, 3:-3]
     assert_resampled(got, pillow_resize(x, size, method)[3:-3, 3:-3], 1e-4)
-    assert_agree(got, jg.resize(x, size, method=method)[3:-3, 3:-3], 1e-4)
+    assert_agree(got, np.asarray(jg.resize(x, size, method=method))[3:-3, 3:-3], 1e-4)
 
 
 def test_antialiasing_stops_at_a_shrink_of_16():
@@ -174,6 +169,7 @@ def test_antialiasing_kernel_under_every_border(rng, border, method):
     assert_agree(call(), plain(call))
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "call, message",
     [

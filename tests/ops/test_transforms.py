@@ -7,9 +7,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.transform import Rotation
 
-import jaxgpu as jg
-from helpers import assert_agree, photo
 from jaxgpu import transforms as T
+
+pytestmark = pytest.mark.plain
 
 SQUARE = np.float32([[0, 0], [100, 0], [100, 80], [0, 80]])
 QUAD = np.float32([[10, 5], [120, 20], [90, 100], [-5, 70]])
@@ -91,22 +91,6 @@ def test_an_inverse_too_large_for_its_dtype_is_all_nan():
     shear = np.float32([[1, 2**20, 0], [0, 1, 0]])
     assert T.invert(shear * 2.0**-100)[0].tolist() == [2.0**100, -(2.0**120), 0]
     assert np.isnan(T.invert(shear * 2.0**-110)).all()
-
-
-def test_opencv_matrices_give_opencvs_picture():
-    x, matrix = photo("float32"), np.float32([[0.5, 0, 3], [0, 2, -20]])
-    expected = cv2.warpAffine(x, matrix, (151, 130))
-    assert_agree(jg.warp(x, T.from_opencv(matrix)), expected)
-    assert_allclose(T.to_opencv(T.from_opencv(matrix))[:2], matrix, atol=1e-6)
-
-
-def test_one_matrix_moves_pixels_and_points_alike():
-    x = np.zeros((64, 64, 1), "float32")
-    x[20:22, 30:32] = 1
-    matrix = T.compose(T.rotation(degrees=25, center=(32, 32)), T.scaling([1.5, 1.5]))
-    weights = np.asarray(jg.warp(x, matrix))[..., 0]
-    centroid = [np.average(axis + 0.5, weights=weights) for axis in np.mgrid[:64, :64][::-1]]
-    assert_allclose(centroid, moved(matrix, 31, 21), atol=0.02)
 
 
 NEAR_IDENTITY = np.float32([[1.1, 0.2, 0.3], [-0.1, 0.9, 0.2], [0.05, 0.1, 1]])

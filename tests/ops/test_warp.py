@@ -8,6 +8,7 @@ import pytest
 import skimage.transform
 
 import jaxgpu as jg
+from covering import each_pair, product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -25,12 +26,13 @@ from jaxgpu import transforms
 from oracles import SCIPY_MODES, scipy_sample, source_points
 
 borders = pytest.mark.parametrize("border", SCIPY_MODES)
-methods = pytest.mark.parametrize("method", ["nearest", "linear", "cubic", "cubic-pytorch"])
-# One result is small enough for the gathering kernel, and one large enough for the tiled one.
-sides = pytest.mark.parametrize("side", [5, 40])
+METHODS = ["nearest", "linear", "cubic", "cubic-pytorch"]
+# One result is small enough for the general kernel, and one large enough for the tiled one.
+SIDES = [5, 40]
 
 AFFINE = np.float32([[0.9, 0.45, -31.3], [-0.4, 1.1, 17.7]])
 PERSPECTIVE = np.float32([[1.2, 0.2, -15.1], [-0.1, 1.3, -9.7], [0.001, 0.002, 1]])
+MATRICES = {"affine": AFFINE, "perspective": PERSPECTIVE}
 IDENTITY = np.eye(3, dtype="float32")
 
 
@@ -49,10 +51,9 @@ def test_by_hand():
     assert got[..., 0].tolist() == [[62.5, 26.5], [53, 9.5]]
 
 
-@borders
-@pytest.mark.parametrize("matrix", [AFFINE, PERSPECTIVE], ids=["affine", "perspective"])
-@pytest.mark.parametrize("dtype", ["uint8", "float32"])
-def test_linear_matches_scipy(rng, border, matrix, dtype):
+@product_for_kernels(border=SCIPY_MODES, kind=MATRICES, dtype=["uint8", "float32"])
+def test_linear_matches_scipy(rng, border, kind, dtype):
+    matrix = MATRICES[kind]
     x, fill = np.stack([photo(dtype), noise(rng, (130, 151, 3), dtype)]), np.array([0.2, 0.4, 0.8])
     got = jg.warp(x, matrix, (141, 170), inverse=True, border=border, fill=fill * scale_of(dtype))
     points = source_points(matrix, (141, 170))
@@ -67,8 +68,7 @@ def test_matrix_maps_source_to_destination(matrix):
     assert_resampled(jg.warp(x, matrix), scipy_sample(unit(x), points, "constant"), tolerance(x))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 8])
+@product_for_kernels(dtype=DTYPES, channels=[1, 2, 3, 4, 5, 8])
 def test_every_dtype_and_channel_count(rng, dtype, channels):
     x = noise(rng, (61, 83, channels), dtype)
     expected = scipy_sample(unit(x), source_points(AFFINE, (61, 83)), "constant")
@@ -84,11 +84,12 @@ def test_cubic_kernel_matches_its_definition(rng, dtype, channels):
     assert_agree(jg.warp(*args, **options), plain(jg.warp, *args, **options), 5e-5)
 
 
-@pytest.mark.parametrize("method", ["nearest", "linear"])
-@pytest.mark.parametrize(
-    "source, result", list(itertools.permutations(["uint8", "uint16", "bfloat16", "float32"], 2))
+@product_for_kernels(
+    method=["nearest", "linear"],
+    dtypes=itertools.permutations(["uint8", "uint16", "bfloat16", "float32"], 2),
 )
-def test_dtype_converts_the_scale_and_fill_is_in_the_inputs(rng, method, source, result):
+def test_dtype_converts_the_scale_and_fill_is_in_the_inputs(rng, method, dtypes):
+    source, result = dtypes
     x, matrix = noise(rng, (30, 40, 3), source), np.float32([[1, 0, -3.25], [0, 1, 2.125]])
     got = jg.warp(x, matrix, inverse=True, method=method, fill=0.2 * scale_of(source), dtype=result)
     points = source_points(matrix, (30, 40))
@@ -134,10 +135,29 @@ def test_cubic_pytorch_matches_opencv(rng, border):
     assert_resampled(got, unit(expected), tolerance(x))
 
 
-@borders
-@pytest.mark.parametrize(
-    "dtype, channels",
-    [
+def test_opencv_matrices_give_opencvs_picture():
+    x, matrix = photo("float32"), np.float32([[0.5, 0, 3], [0, 2, -20]])
+    expected = cv2.warpAffine(x, matrix, (151, 130))
+    assert_agree(jg.warp(x, transforms.from_opencv(matrix)), expected)
+    np.testing.assert_allclose(
+        transforms.to_opencv(transforms.from_opencv(matrix))[:2], matrix, atol=1e-6
+    )
+
+
+def test_one_matrix_moves_pixels_and_points_alike():
+    x = np.zeros((64, 64, 1), "float32")
+    x[20:22, 30:32] = 1
+    matrix = transforms.compose(
+        transforms.rotation(degrees=25, center=(32, 32)), transforms.scaling([1.5, 1.5])
+    )
+    weights = np.asarray(jg.warp(x, matrix))[..., 0]
+    centroid = [np.average(axis + 0.5, weights=weights) for axis in np.mgrid[:64, :64][::-1]]
+    np.testing.assert_allclose(centroid, transforms.apply(matrix, [[31, 21]])[0], atol=0.02)
+
+
+@product_for_kernels(
+    border=SCIPY_MODES,
+    pixel=[
         ("bool", 1),
         ("uint8", 3),
         ("int32", 1),
@@ -147,7 +167,8 @@ def test_cubic_pytorch_matches_opencv(rng, border):
         ("int8", 5),
     ],
 )
-def test_nearest_copies_bits_and_borders_are_numpys(rng, border, dtype, channels):
+def test_nearest_copies_bits_and_borders_are_numpys(rng, border, pixel):
+    dtype, channels = pixel
     x = random_bits(rng, (7, 9, channels), dtype)
     got = jg.warp(x, transforms.translation([20, 17]), (41, 50), method="nearest", border=border)
     assert_same_bits(got, np.pad(x, [(17, 17), (20, 21), (0, 0)], border))
@@ -169,8 +190,7 @@ def test_nearest_fill_rounds_and_saturates(dtype, fill, expected):
     assert got.item() == expected
 
 
-@methods
-@pytest.mark.parametrize("side", [4, 5, 40, 41])
+@product_for_kernels(method=METHODS, side=[4, 5, 40, 41])
 def test_quarter_turns_are_exact(method, side):
     ramp = np.arange(side * side, dtype="float32").reshape(side, side, 1)
     turns = transforms.rotation(degrees=[0, 90, 180, 270], center=(side / 2, side / 2))
@@ -178,8 +198,7 @@ def test_quarter_turns_are_exact(method, side):
     np.testing.assert_array_equal(got, [np.rot90(ramp, k) for k in range(4)])
 
 
-@methods
-@pytest.mark.parametrize("dtype", DTYPES)
+@product_for_kernels(method=METHODS, dtype=DTYPES)
 def test_flips_shifts_and_crops_are_exact(rng, method, dtype):
     x = noise(rng, (50, 70, 3), dtype)
     matrices = np.float32([[[-1, 0, 70], [0, 1, 0]], [[1, 0, -13], [0, 1, -7]]])
@@ -187,8 +206,7 @@ def test_flips_shifts_and_crops_are_exact(rng, method, dtype):
     assert_same_bits(got, [x[:30, :29:-1], x[7:37, 13:53]])
 
 
-@methods
-@sides
+@product_for_kernels(method=METHODS, side=SIDES)
 def test_non_finite_pixels_stay_put_under_the_identity(rng, method, side):
     x = noise(rng, (side, side, 2))
     x[2, 2, 0], x[0, 3, 1] = np.nan, np.inf
@@ -219,21 +237,29 @@ def test_cubic_overshoot_saturates(rows):
     assert got[0, :, 0].tolist() == [0] * 6 + [21, 88, 167, 234] + [255] * 6
 
 
-@borders
-@methods
-@sides
+def warp_by_hostile_matrices(x, border, method, side):
+    """The first three pairs of matrices are undefined, and the others point far away."""
+    values = [np.nan, np.inf, -np.inf, 1e20, -1e20, 3e9, -3e9, 2.0**31, 3e38]
+    matrices = [[at(value, 2), at(2, value)] for value in values]
+    options = {"inverse": True, "method": method, "border": border, "fill": 9}
+    return np.asarray(jg.warp(x, matrices, (side, side), **options))
+
+
+@product_for_kernels(border=SCIPY_MODES, method=METHODS, side=SIDES)
 def test_hostile_coordinates(rng, border, method, side):
-    x = 0.25 + noise(rng, (6, 7, 1)) / 2
-    undefined, far = [np.nan, np.inf, -np.inf], [1e20, -1e20, 3e9, -3e9, 2.0**31, 3e38]
-    matrices = [[at(v, 2), at(2, v)] for v in undefined + far]
-    got = jg.warp(x, matrices, (side, side), inverse=True, method=method, border=border, fill=9)
+    got = warp_by_hostile_matrices(0.25 + noise(rng, (6, 7, 1)) / 2, border, method, side)
     assert (got[:3] == 9).all()
     assert (got[3:] == 9).all() if border == "constant" else (abs(got[3:] - 0.5) < 0.4).all()
-    options = {"inverse": True, "method": method, "border": border, "fill": 9}
-    assert_agree(got, plain(jg.warp, x, matrices, (side, side), **options))
 
 
-@methods
+@pytest.mark.kernels
+@each_pair(border=SCIPY_MODES, method=METHODS, side=SIDES)
+def test_kernel_matches_its_definition_at_hostile_coordinates(rng, border, method, side):
+    args = 0.25 + noise(rng, (6, 7, 1)) / 2, border, method, side
+    assert_agree(warp_by_hostile_matrices(*args), plain(warp_by_hostile_matrices, *args))
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_reflection_of_narrow_images_far_away(method):
     options = {"size": (1, 1), "inverse": True, "method": method, "border": "reflect"}
     assert jg.warp(np.uint8([[[7]]]), at(-1), **options).item() == 7
@@ -249,21 +275,20 @@ def test_a_homography_is_unchanged_by_scale(factor, inverse):
     assert_agree(got, jg.warp(x, PERSPECTIVE, inverse=inverse), tolerance(x))
 
 
-@borders
-@sides
+@product_for_kernels(border=SCIPY_MODES, side=SIDES)
 def test_singular_matrices_give_fill_and_leave_other_samples_alone(rng, border, side):
     x = noise(rng, (side, side, 1))
     rank_two = [[0.1, 0.7, 3], [0.3, 2.1, 1], [0, 0, 1]]
     infinite = [[1, 0, 0], [0, 1, 0], [0, 0, np.inf]]
-    got = jg.warp(x, [np.zeros((3, 3)), rank_two, infinite, IDENTITY], border=border, fill=9)
+    matrices = [np.zeros((3, 3)), rank_two, infinite, IDENTITY]
+    got = np.asarray(jg.warp(x, matrices, border=border, fill=9))
     assert (got[:3] == 9).all()
     np.testing.assert_array_equal(got[3], x)
-    assert (
-        jg.warp(x, [np.zeros((3, 3)), infinite], inverse=True, border=border, fill=9) == 9
-    ).all()
+    got = jg.warp(x, [np.zeros((3, 3)), infinite], inverse=True, border=border, fill=9)
+    np.testing.assert_array_equal(got, 9)
 
 
-@sides
+@pytest.mark.parametrize("side", SIDES)
 def test_w_of_zero_gives_fill_and_a_negative_w_divides(rng, side):
     x, matrix = noise(rng, (side, side, 1)), np.float32([[1, 0, -3], [0, 1, -3], [1, 0, -2.5]])
     got = np.asarray(jg.warp(x, matrix, inverse=True, border="edge", fill=9))
@@ -273,8 +298,7 @@ def test_w_of_zero_gives_fill_and_a_negative_w_divides(rng, side):
     assert_resampled(np.delete(got, 2, axis=1), scipy_sample(unit(x), points, "edge"), 2e-5)
 
 
-@borders
-@sides
+@product_for_kernels(border=SCIPY_MODES, side=SIDES)
 def test_an_empty_source_gives_fill(border, side):
     got = jg.warp(
         np.zeros((2, 0, 4, 2), "uint8"), IDENTITY, (side, side), border=border, fill=[3, 4]
@@ -293,8 +317,7 @@ def test_empty_sample_between_two_real_ones():
     assert got[:, 0, :, 0].tolist() == [[15, 20], [7, 7], [50, 50]]
 
 
-@borders
-@pytest.mark.parametrize("size", [None, (50, 60)])
+@product_for_kernels(border=SCIPY_MODES, size=[None, (50, 60)])
 def test_padded_equals_its_images_one_by_one(rng, border, size):
     images = [noise(rng, (*each, 3)) for each in [(70, 99), (1, 1), (0, 5), (33, 18)]]
     options = {"size": size, "border": border, "fill": 0.5, "method": "cubic"}
@@ -311,6 +334,7 @@ def test_new_sizes_and_matrices_do_not_recompile(rng):
     assert len(traces) == 1
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "arguments, error, message",
     [

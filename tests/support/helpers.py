@@ -131,6 +131,22 @@ def stack(trees):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def spread(tree, own, whole):
+    """Broadcasts each leaf's leading axes from the shape `own` to `whole`."""
+    return jax.tree.map(lambda a: np.broadcast_to(a, (*whole, *a.shape[len(own) :])), tree)
+
+
+def one_by_one(call, args, batch):
+    """Calls `call` on each sample of `batch`. All batches so share one compiled program."""
+    results = stack([call(*take(args, index)) for index in np.ndindex(batch)])
+    return jax.tree.map(lambda leaf: leaf.reshape(*batch, *leaf.shape[1:]), results)
+
+
+def symbolic_batch(leaves):
+    (batch,) = jax.export.symbolic_shape("batch")
+    return [jax.ShapeDtypeStruct((batch, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+
+
 def on_floats(call, args):
     """`call` as a function from the float leaves of `args` to its pixels, and those leaves."""
     leaves, structure = jax.tree.flatten(args)

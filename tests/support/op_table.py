@@ -206,9 +206,32 @@ OPS = [
 ]
 
 
+def named(*names):
+    by_name = {op.name: op for op in OPS}
+    return [by_name[name] for name in names]
+
+
+def with_parameters(ops):
+    return [op for op in ops if op.parameters(np.random.default_rng(), ())]
+
+
 def over(ops):
     return pytest.mark.parametrize("op", ops, ids=lambda op: op.name)
 
 
+# The rules for vmap, sharding and so on belong to a primitive, so their tests take one row of each.
+# A new primitive adds a row here.
+REPRESENTATIVES = named(
+    "crop_resize",
+    "blur-padded",
+    "flip",
+    "ycbcr-padded",
+    "warp",
+    "warp-antialias",
+    "sample-padded",
+    "jitter",
+    "apply",
+    "policy",
+)
 every_op = over(OPS)
-ops_with_parameters = over([op for op in OPS if op.parameters(np.random.default_rng(), ())])
+every_primitive = over(REPRESENTATIVES)

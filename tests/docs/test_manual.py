@@ -1,0 +1,28 @@
+"""The Python blocks of the README and the manual."""
+
+import importlib.util
+import re
+
+import jax
+import pytest
+
+from example_scripts import ROOT
+
+pytestmark = pytest.mark.plain
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_python_blocks_run(page):
+    """A page's blocks share their names, and hold their own assertions."""
+    names = {}
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+            if "import torch" in block and not importlib.util.find_spec("torch"):
+                continue
+            exec(compile(block, page.name, "exec"), names)
