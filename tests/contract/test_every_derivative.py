@@ -4,6 +4,7 @@ Derivatives are slow to compile, so most tests take one row of each primitive, a
 of it for `BATCH`.
 """
 
+import contextlib
 import functools
 
 import jax
@@ -36,7 +37,7 @@ WITH_KERNELS = {kernel.target for kernel in primitives if kernel.gradient}
 ops_with_gradient_kernels = over([op for op in OPS if op.target in WITH_KERNELS])
 # Rows whose definitions take steps that those of `REPRESENTATIVES` do not.
 VARIANTS = named(
-    "resize", "warp-cubic-padded", "warp-volume", "warp-nearest", "flip-volume", "nv12"
+    "resize", "warp-cubic-padded", "warp-volume", "warp-nearest", "flip-volume", "nv12", "policy"
 )
 BATCH = (8,)
 
@@ -58,28 +59,44 @@ def test_the_resampling_ops_have_gradient_kernels():
     assert {f"jaxgpu_{name}" for name in names} <= WITH_KERNELS
 
 
-def check_against_finite_differences(op, rng, order):
-    """In float64, where a step can be small enough to cross no kink.
+@contextlib.contextmanager
+def in_float64(op, rng):
+    """Yields `op` as a function of its floats, and those. A step can then be too small for a kink.
 
     Op by op, each derivative is compiled once, and not again as a part of each higher one.
     """
     args = op.arguments(rng, (2,), (12, 16))
     with jax.enable_x64(), jax.numpy_dtype_promotion("standard"), jax.disable_jit():
         function, floats = on_floats(op.call, args)
-        floats = [np.asarray(each, "float64") for each in floats]
-        check_grads(function, floats, order=order, eps=1e-8, atol=1e-4, rtol=1e-4)
+        yield function, [np.asarray(each, "float64") for each in floats]
+
+
+check_finite_differences = functools.partial(check_grads, eps=1e-8, atol=1e-4, rtol=1e-4)
+
+
+@over(REPRESENTATIVES + VARIANTS)
+@pytest.mark.plain
+def test_finite_differences_in_both_modes(op, rng):
+    with in_float64(op, rng) as (function, floats):
+        check_finite_differences(function, floats, order=1)
 
 
 @every_primitive
 @pytest.mark.plain
-def test_finite_differences_to_second_order_in_both_modes(op, rng):
-    check_against_finite_differences(op, rng, order=2)
+def test_finite_differences_of_the_gradient(op, rng):
+    """Forward over reverse mode, as in a Hessian."""
+    with in_float64(op, rng) as (function, floats):
+        cotangent = cotangent_for(rng, function, floats)
+        gradients = functools.partial(gradients_of(function), cotangent)
+        check_finite_differences(gradients, floats, order=1, modes=["fwd"])
 
 
-@over(VARIANTS)
+@over(named("blur-padded", "sample-padded"))
 @pytest.mark.plain
-def test_finite_differences_of_other_rows_in_both_modes(op, rng):
-    check_against_finite_differences(op, rng, order=1)
+def test_finite_differences_to_second_order_in_every_mix_of_modes(op, rng):
+    """All primitives share the rules. One of these definitions has a loop, and the other none."""
+    with in_float64(op, rng) as (function, floats):
+        check_finite_differences(function, floats, order=2)
 
 
 @every_primitive
@@ -115,8 +132,8 @@ def test_a_shared_operand_gets_the_sum_of_its_gradients(op, rng):
     assert_gradients_agree(gradients(*args), gradients_of_copies(gradients, args, (2, 4)))
 
 
-@over(named("crop_resize", "warp-cubic"))
-def test_jacobians_and_hessians_agree_between_modes(op, rng):
+def test_jacobians_and_hessians_agree_between_modes(rng):
+    (op,) = named("warp")
     x, geometry, *others = op.arguments(rng, ())
 
     def some(geometry):

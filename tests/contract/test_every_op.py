@@ -16,7 +16,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxgpu as jg
-from covering import each_pair, each_value, product_for_kernels
+from covering import each_value, product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -183,7 +183,7 @@ def check_sharded(op, call, sharded_args, expected, sharding):
     assert pixels.sharding.is_equivalent_to(sharding, pixels.ndim)
 
 
-@each_pair(op=REPRESENTATIVES, axis_type=AXIS_TYPES, mapped=[False, True])
+@product_for_kernels(op=REPRESENTATIVES, axis_type=AXIS_TYPES, mapped=[False, True])
 def test_sharded_batch_needs_no_collective(op, rng, axis_type, mapped):
     args = op.arguments(rng, BATCH)
     sharding = NamedSharding(cpu_mesh(axis_type), P("batch"))

@@ -137,16 +137,26 @@ def test_no_source_gives_all_to_the_fill_and_spares_other_samples(rng, border, a
     assert of_fill.ravel().tolist() == [0, 24, 24, 24, 24]
 
 
-def test_hostile_points_boxes_and_sigmas_have_finite_gradients(rng):
-    hostile = np.float32([np.nan, np.inf, -np.inf, 1e20, -1e20, 3e9, 0, 1e-20, -1])
-    x = noise(rng, (6, 7, 3))
-    for call in [
-        *(lambda x, v, b=b: jg.sample(x, jnp.stack([v, v[::-1]], -1), border=b) for b in BORDERS),
-        lambda x, v: jg.crop_resize(x, jnp.stack([v, v[::-1], v + 3, v * 0 + 4], -1), (3, 4)),
-        lambda x, v: jg.gaussian_blur(x, v, radius=2),
-    ]:
-        got = compare_with_plain(rng, call, x, hostile)
-        assert all(np.isfinite(each).all() for each in got) and got[1][0] == 0
+HOSTILE = np.float32([np.nan, np.inf, -np.inf, 1e20, -1e20, 3e9, 0, 1e-20, -1])
+# Ops with `v` as their points, under each border, or as their boxes or sigmas.
+OF_HOSTILE = {
+    **{b: lambda x, v, b=b: jg.sample(x, jnp.stack([v, v[::-1]], -1), border=b) for b in BORDERS},
+    "box": lambda x, v: jg.crop_resize(x, jnp.stack([v, v[::-1], v + 3, v * 0 + 4], -1), (3, 4)),
+    "sigma": lambda x, v: jg.gaussian_blur(x, v, radius=2),
+}
+
+
+@pytest.mark.parametrize("name", OF_HOSTILE)
+def test_hostile_points_boxes_and_sigmas_have_finite_gradients(rng, name):
+    call, args = OF_HOSTILE[name], (noise(rng, (6, 7, 3)), HOSTILE)
+    of_x, of_v = jax.device_get(jax.jit(gradients_of(call))(cotangent_for(rng, call, args), *args))
+    assert np.isfinite(of_x).all() and np.isfinite(of_v).all() and of_v[0] == 0
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", OF_HOSTILE)
+def test_gradient_kernel_matches_plain_jax_on_hostile_values(rng, name):
+    compare_with_plain(rng, OF_HOSTILE[name], noise(rng, (6, 7, 3)), HOSTILE)
 
 
 @product_for_kernels(dtype=["float16", "bfloat16"], method=["nearest", "linear"])
@@ -218,7 +228,7 @@ AWKWARD_BOX = np.float32([21.3, -0.87, 1.14, 7.9])
 def test_every_resizing_method_matches_finite_differences(rng, method, antialias):
     with jax.enable_x64():
         args = rng.random((9, 23, 2)), AWKWARD_BOX.astype("float64")
-        call = jax.jit(crop_by(method, antialias))
+        call = crop_by(method, antialias)
         check_grads(call, args, order=1, modes=["rev"], eps=1e-7, atol=1e-5, rtol=1e-5)
 
 

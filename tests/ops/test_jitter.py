@@ -139,8 +139,10 @@ def test_one_channel_is_its_own_grey(rng, size, dtype):
         assert_matches(got, 0.7 * bright + 0.3 * bright.mean(), 1e-5)
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("brightness", [1.3, np.nan])
 def test_numbers_on_the_host_do_what_arrays_do(rng, brightness):
+    """To the bit, as one kernel takes both. XLA may round two programs differently."""
     x = noise(rng, (2, 5, 6, 3), "uint8")
     options = {"brightness": brightness, "contrast": 0.7, "saturation": 1.4, "hue": -0.1}
     options |= {"order": np.int32([3, 1, 0, 2]), "mean": np.float32([0.1, 0.2, 0.3]), "std": 0.5}

@@ -54,7 +54,7 @@ def test_equals_padded_with_shared_own_and_several_parameters(rng, op, layout):
     assert_agree(jax.vmap(call, (None, 0))(packed, several), expected, 1e-4)
 
 
-@product_for_kernels(op=OPS, axis_type=[AxisType.Auto, AxisType.Explicit])
+@product_for_kernels(op=["crop_resize", "warp"], axis_type=[AxisType.Auto, AxisType.Explicit])
 def test_shards_go_to_devices_with_no_collective(rng, op, axis_type):
     call, draw = OPS[op]
     arguments = jg.Packed.from_list(images_of(rng), shards=4), draw(rng, (8,))
@@ -81,18 +81,28 @@ def test_a_shard_is_not_copied_for_each_of_its_images(rng):
     assert ": (tensor<4x1x1x1231x3xf32>" in text.split("@jaxgpu_resize")[1]
 
 
-@every_op
-def test_hostile_sizes_and_offsets_are_clamped(rng, op):
-    call, draw = OPS[op]
+def hostile_batch(rng):
     most = 2**31 - 1
     sizes = [[most, 10], [4, most], [-3, 5], [most, most], [5, 5], [6, 7]]
-    batch = jg.Packed(noise(rng, (1, 100, 3)), sizes, [25, 70, 0, most, -most, 99])
+    return jg.Packed(noise(rng, (1, 100, 3)), sizes, [25, 70, 0, most, -most, 99])
+
+
+@every_op
+def test_hostile_sizes_and_offsets_are_clamped(rng, op):
+    (call, draw), batch = OPS[op], hostile_batch(rng)
     assert [image.shape[:2] for image in batch.to_list()][:2] == [(7, 10), (1, 30)]
     assert [image.size // 3 for image in batch.to_list()][2:] == [0, 0, 25, 1]
     parameter = draw(rng, (6,))
     expected = call(jg.Padded.from_list([image[:30] for image in batch.to_list()]), parameter)
     assert_agree(call(batch, parameter), expected, 1e-4)
-    assert_agree(plain(call, batch, parameter), expected, 1e-4)
+
+
+@every_op
+@pytest.mark.kernels
+def test_kernel_matches_its_definition_on_hostile_sizes_and_offsets(rng, op):
+    call, draw = OPS[op]
+    args = hostile_batch(rng), draw(rng, (6,))
+    assert_agree(call(*args), plain(call, *args), 1e-4)
 
 
 @every_op

@@ -8,7 +8,7 @@ import pytest
 import skimage.transform
 
 import jaxgpu as jg
-from covering import each_pair, product_for_kernels
+from covering import each_pair, each_value, product_for_kernels
 from helpers import (
     DTYPES,
     assert_agree,
@@ -86,7 +86,7 @@ def test_cubic_kernel_matches_its_definition(rng, dtype, channels):
 
 @product_for_kernels(
     method=["nearest", "linear"],
-    dtypes=itertools.permutations(["uint8", "uint16", "bfloat16", "float32"], 2),
+    dtypes=list(itertools.permutations(["uint8", "uint16", "bfloat16", "float32"], 2)),
 )
 def test_dtype_converts_the_scale_and_fill_is_in_the_inputs(rng, method, dtypes):
     source, result = dtypes
@@ -210,7 +210,7 @@ def test_flips_shifts_and_crops_are_exact(rng, method, dtype):
 def test_non_finite_pixels_stay_put_under_the_identity(rng, method, side):
     x = noise(rng, (side, side, 2))
     x[2, 2, 0], x[0, 3, 1] = np.nan, np.inf
-    np.testing.assert_array_equal(jg.warp(x, IDENTITY, method=method), x)
+    np.testing.assert_array_equal(jg.warp(x, IDENTITY, method=method, inverse=True), x)
 
 
 @pytest.mark.parametrize("method, reach", [("linear", 2), ("cubic", 4)])
@@ -317,7 +317,25 @@ def test_empty_sample_between_two_real_ones():
     assert got[:, 0, :, 0].tolist() == [[15, 20], [7, 7], [50, 50]]
 
 
-@product_for_kernels(border=SCIPY_MODES, size=[None, (50, 60)])
+@each_value(border=SCIPY_MODES, size=[None, (50, 60)])
+def test_padded_samples_have_their_own_borders(rng, border, size):
+    images = [noise(rng, (*each, 3)) for each in [(70, 99), (1, 1), (0, 5), (33, 18)]]
+    batch = dirty_padded(rng, images, (71, 100))
+    got = jg.warp(batch, AFFINE, size, inverse=True, border=border, fill=0.5)
+
+    def oracle(image):
+        points = source_points(AFFINE, size or image.shape[:2])
+        if not image.size:
+            return np.full((*points.shape[:2], 3), 0.5, "float32")
+        return scipy_sample(image, points, border, 0.5)
+
+    each = [oracle(image) for image in images]
+    assert_agree(got, np.stack(each) if size else jg.Padded.from_list(each, size=(71, 100)), 1e-4)
+
+
+@pytest.mark.kernels
+@borders
+@pytest.mark.parametrize("size", [None, (50, 60)])
 def test_padded_equals_its_images_one_by_one(rng, border, size):
     images = [noise(rng, (*each, 3)) for each in [(70, 99), (1, 1), (0, 5), (33, 18)]]
     options = {"size": size, "border": border, "fill": 0.5, "method": "cubic"}

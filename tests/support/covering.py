@@ -52,9 +52,8 @@ def _covering_rows(axes, strength):
 
 def _parametrize(axes, rows, need_kernels=()):
     def case(row):
-        values = [axis[index] for axis, index in zip(axes.values(), row, strict=True)]
+        values = [list(axis)[index] for axis, index in zip(axes.values(), row, strict=True)]
         label = "-".join(str(getattr(value, "name", value)) for value in values)
         return pytest.param(*values, id=label, marks=[pytest.mark.kernels] * (row in need_kernels))
 
-    axes = {name: list(values) for name, values in axes.items()}
     return pytest.mark.parametrize(list(axes), [case(row) for row in rows])

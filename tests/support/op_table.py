@@ -177,6 +177,13 @@ OPS = [
         kernel_dtypes=("uint8",),
     ),
     Op(
+        "sharpness",
+        "jaxgpu_retouch",
+        jg.sharpness,
+        lambda rng, batch: (0.5 + noise(rng, batch),),
+        kernel_dtypes=("uint8",),
+    ),
+    Op(
         "warp-volume",
         "jaxgpu_warp",
         lambda x, m: jg.warp(x, m, border="edge"),
@@ -231,7 +238,7 @@ REPRESENTATIVES = named(
     "sample-padded",
     "jitter",
     "apply",
-    "policy",
+    "sharpness",
 )
 every_op = over(OPS)
 every_primitive = over(REPRESENTATIVES)
