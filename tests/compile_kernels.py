@@ -33,7 +33,10 @@ def main():
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for architecture in options.architectures:
             cubins = pool.map(compiler.compile, kernels, itertools.repeat(architecture))
-            assert all(cubin.startswith(b"\x7fELF") for cubin in cubins)
+            for kernel, cubin in zip(kernels, cubins, strict=True):
+                assert cubin.startswith(b"\x7fELF"), kernel
+                # Some cards emulate an instruction by a call into the driver, which is very slow.
+                assert b"__cuda_syscall" not in cubin, kernel
             version = native.dotted(compiler.version)
             print(f"NVRTC {version} compiled {len(kernels)} kernels for sm_{architecture}.")
 

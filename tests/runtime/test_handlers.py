@@ -20,7 +20,7 @@ def call_flip_handler(shape=(1, 2, 1), result_shape=None, flags=(True,) * 3, **c
         ({"result_shape": (9, 9, 1)}, "flip keeps the shape"),
         ({"shape": (3, 1, 2, 1), "flags": [[True] * 2] * 3}, "an operand does not broadcast"),
         ({"flags": [True]}, "an operand is missing"),
-        ({"volume": np.float64(0)}, "an attribute is missing or mistyped: volume"),
+        ({"volume": np.float64(2)}, "an attribute is missing or mistyped: volume"),
         ({"layout": np.int32(7)}, "an option is out of range"),
         ({"layout": np.int32(1)}, "a parameter has the wrong dtype"),
     ],
