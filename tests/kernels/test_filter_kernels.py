@@ -27,8 +27,9 @@ pytestmark = pytest.mark.kernels
         ("uint8", (37, 131, 3), 32, "blur_tiles"),
         ("uint8", (37, 131, 3), 33, "blur_strips"),
         ("float16", (18, 430, 1), 3, "blur_tiles"),
-        ("float32", (18, 30, 32), 1, "blur_tiles"),
-        ("float32", (18, 30, 33), 1, "blur_strips"),
+        ("float32", (18, 30, 4), 1, "blur_tiles"),
+        ("uint8", (18, 30, 32), 1, "blur_tiles"),
+        ("uint8", (18, 30, 33), 1, "blur_strips"),
     ],
 )
 def test_blurring(rng, dtype, shape, radius, kernel, border):

@@ -141,19 +141,19 @@ def test_shrinking_stripes_loses_under_a_fiftieth_of_a_level():
 @pytest.mark.parametrize(
     "dtype, width, kernel",
     [
-        *(("uint8", width, "resize_columns") for width in (500, 4000)),
-        *(("float32", width, "resize_columns") for width in (500, 1000)),
-        ("uint8", 8000, "resize_strips"),
-        *(("float32", width, "resize_strips") for width in (2000, 8000)),
+        *(("uint8", width, "resize_columns") for width in (500, 2000)),
+        *(("uint8", width, "resize_strips") for width in (4000, 8000)),
+        ("float32", 500, "resize_columns"),
+        *(("float32", width, "resize_strips") for width in (1000, 8000)),
     ],
 )
 def test_resizing_rows_that_outgrow_shared_memory(rng, dtype, width, kernel):
     """The kernel is chosen by a dense batch's size, and by an estimate for a packed one."""
 
     def call(x):
-        return jg.resize(x, (4, 40))
+        return jg.resize(x, (16, 40))
 
-    x = noise(rng, (1, 9, width, 3), dtype)
+    x = noise(rng, (1, 37, width, 3), dtype)
     expected = run_widened("resize_strips", call, x)
     assert_agree(run_on(kernel, call, x), expected)
     assert_agree(run_on("resize_columns", call, jg.Packed.from_list(list(x))), expected)

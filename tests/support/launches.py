@@ -13,7 +13,7 @@ def run_on(kernels, call, *args):
     result = jax.block_until_ready(jax.jit(lambda *given: call(*given))(*args))
     after = native.module.launch_counts()
     launched = {name.partition("<")[0] for name in after if after[name] > before.get(name, 0)}
-    assert launched == set(kernels.split())
+    assert launched == set(kernels.split()), f"{launched} ran in place of {kernels}"
     return result
 
 
