@@ -3,21 +3,20 @@
 from jaxgpu import compat, exchange, random, recipes, transforms
 from jaxgpu._augment.apply import Color, apply
 from jaxgpu._augment.geometry import Geometry
-from jaxgpu._core.packed import Packed
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.saving import export_checks
+from jaxgpu._batch.packed import Packed
+from jaxgpu._batch.padded import Padded
+from jaxgpu._core.exporting import export_checks
 from jaxgpu._core.settings import deterministic
 from jaxgpu._exchange.exporting import share, to_cupy, to_torch
 from jaxgpu._exchange.importing import asarray
-from jaxgpu._ops.blur import gaussian_blur
 from jaxgpu._ops.color import convert_color
 from jaxgpu._ops.erase import erase
+from jaxgpu._ops.filter import gaussian_blur
 from jaxgpu._ops.flip import flip
 from jaxgpu._ops.jitter import adjust_color
 from jaxgpu._ops.resize import crop_resize, resize
-from jaxgpu._ops.retouch import autocontrast, equalize, invert, posterize, sharpness, solarize
-from jaxgpu._ops.sample import sample
-from jaxgpu._ops.warp import warp
+from jaxgpu._ops.sample import sample, warp
+from jaxgpu._ops.tone import autocontrast, equalize, invert, posterize, sharpness, solarize
 
 __version__ = "0.1.0"
 

@@ -24,7 +24,7 @@ def _kernel_status() -> str:
 def _self_check() -> dict[str, bool]:
     image = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
     quarter_turn = jg.transforms.rotation(degrees=90, center=(16, 16))
-    checks = {
+    checks: dict[str, tuple] = {
         "flip": (jg.flip(image, horizontal=True), image[:, ::-1]),
         "convert_color": (jg.convert_color(image, "rgb", "bgr"), image[..., ::-1]),
         "resize": (jg.resize(image.repeat(2, 0), (32, 32), method="area"), image),

@@ -1,5 +1,7 @@
 """Drop-ins for ported code. They keep their originals' layouts, coordinates and mode names."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +11,7 @@ import jax.scipy.ndimage
 
 from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import ArrayLike, as_array, as_real, as_static_bool, check_choice
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.matrices import broadcasting
+from jaxgpu._core.jit import jitted
 from jaxgpu._ops.sample import sample
 
 __all__ = ["grid_sample", "map_coordinates"]
@@ -25,7 +26,6 @@ _SCIPY_BORDERS = {
 }
 
 
-@remembered
 def grid_sample(
     input: ArrayLike,
     grid: ArrayLike,
@@ -41,6 +41,11 @@ def grid_sample(
         mode: `bilinear`, `nearest` or `bicubic`.
         padding_mode: `zeros`, `border` or `reflection`.
         align_corners: Whether -1 and 1 are the centres of the corner pixels, or their outer edges.
+
+    Example:
+        >>> row = np.float32([10, 20]).reshape(1, 1, 1, 2)
+        >>> jg.compat.grid_sample(row, np.zeros((1, 1, 1, 2))).item()
+        15.0
     """
     check_choice("mode", mode, tuple(_TORCH_METHODS))
     check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
@@ -57,8 +62,7 @@ def grid_sample(
     return _grid_sample(images, points, mode, padding_mode, aligned)
 
 
-@op_body(static_argnums=(2, 3, 4))
-@broadcasting
+@jitted(static=("mode", "padding_mode", "aligned"))
 def _grid_sample(
     images: jax.Array, grid: jax.Array, mode: str, padding_mode: str, aligned: bool
 ) -> jax.Array:
@@ -66,7 +70,8 @@ def _grid_sample(
     index = (grid + 1) / 2 * (sides - 1) if aligned else ((grid + 1) * sides - 1) / 2
     mirror = "reflect" if aligned else "symmetric"
     border = {"zeros": "constant", "border": "edge", "reflection": mirror}[padding_mode]
-    # PyTorch folds the point, not its taps. That decides ties, and the derivative at the edge.
+    # PyTorch applies the border to the point, not to its taps. That decides how ties round, and
+    # the derivative at the edge.
     if mode != "bicubic" and padding_mode != "zeros":
         finite = jnp.isfinite(index)
         index = jnp.where(finite, index, 0)
@@ -82,7 +87,6 @@ def _grid_sample(
     return jnp.moveaxis(values, -1, 1)
 
 
-@remembered
 def map_coordinates(
     input: ArrayLike,
     coordinates: Sequence[ArrayLike] | jax.Array,
@@ -99,6 +103,10 @@ def map_coordinates(
         mode: `constant`, `nearest`, `mirror`, `reflect` or `wrap`. The first and last are SciPy's
             `grid-constant` and `grid-wrap`.
         cval: What is read outside under `constant`.
+
+    Example:
+        >>> jg.compat.map_coordinates(np.float32([10, 20]), [[0.5, 5]], order=1, cval=-1).tolist()
+        [15.0, -1.0]
     """
     check_choice("mode", mode, tuple(_SCIPY_BORDERS))
     if order not in (0, 1):
@@ -113,13 +121,13 @@ def map_coordinates(
         )
     if not 1 <= array.ndim <= 3 or array.dtype.kind in "bc":
         return jax.scipy.ndimage.map_coordinates(array, indices, order, mode, cval)  # type: ignore[arg-type]
-    return _map_coordinates(array, as_array("cval", cval), order, _SCIPY_BORDERS[mode], *indices)
+    fill = (as_real if dtypes.is_float(array.dtype) else as_array)("cval", cval)
+    return _map_coordinates(array, fill, order, _SCIPY_BORDERS[mode], indices)
 
 
-@op_body(static_argnums=(2, 3))
-@broadcasting
+@jitted(static=("order", "border"))
 def _map_coordinates(
-    array: jax.Array, cval: jax.Array, order: int, border: str, *indices: jax.Array
+    array: jax.Array, cval: jax.Array, order: int, border: str, indices: Sequence[jax.Array]
 ) -> jax.Array:
     image, fill = array[..., None], cval.astype(array.dtype)
     if array.ndim == 1:

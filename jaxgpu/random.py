@@ -1,7 +1,7 @@
 """Samplers for augmentation. Each takes a key first, and returns a small pytree.
 
-Every sample gets its own draw, which does not depend on the number of devices. Bounds are plain
-numbers, and a probability `p` may be traced.
+Every sample gets its own draw, which does not depend on the number of devices. Shapes, sizes
+and names are static. Bounds, probabilities and other strengths may be traced.
 """
 
 from jaxgpu._augment.mixing import Mix, cutmix, mixup

@@ -5,6 +5,8 @@ Every function is batched over leading axes, which broadcast, and is differentia
 accepted too. Vectors are `(x, y[, z])`, and their length chooses between 2-D and 3-D.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +16,9 @@ import jax.numpy as jnp
 
 from jaxgpu._core import matrices
 from jaxgpu._core.arguments import ArrayLike, as_real
-from jaxgpu._core.matrices import Entries, assemble, broadcasting, product, square
-from jaxgpu._core.primitive import Operand, batch_shape
+from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.matrices import Entries, assemble, product, square
+from jaxgpu._core.operands import Operand, batch_shape
 
 __all__ = [
     "apply",
@@ -188,7 +191,13 @@ def from_points(src: ArrayLike, dst: ArrayLike) -> jax.Array:
 
 @broadcasting
 def compose(first: ArrayLike, *others: ArrayLike) -> jax.Array:
-    """The matrix that applies `first`, and then each of the `others` in turn."""
+    """The matrix that applies `first`, and then each of the `others` in turn.
+
+    Example:
+        >>> t = jg.transforms
+        >>> t.apply(t.compose(t.translation([10, 0]), t.scaling([2, 2])), [[1, 1]]).tolist()
+        [[22.0, 2.0]]
+    """
     steps = [_matrix(f"matrix {i}", matrix) for i, matrix in enumerate((first, *others))]
     if len({step.array.shape[-1] for step in steps}) > 1:
         shapes = ", ".join(str(step.array.shape) for step in steps)

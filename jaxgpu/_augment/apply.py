@@ -1,7 +1,8 @@
 """Applies a geometry and colours to images, resampling once."""
 
+from __future__ import annotations
+
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -9,24 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry, Motion
-from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch
+from jaxgpu._batch.packed import Packed
+from jaxgpu._batch.padded import Padded, fill_padding, with_sizes
+from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.kernel import Kernel
-from jaxgpu._core.packed import Packed
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
-from jaxgpu._ops import filters, levels, mapping, point_sampling
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand
+from jaxgpu._ops import point_sampling, taps
 from jaxgpu._ops.borders import BORDERS, TRIM
-from jaxgpu._ops.jitter import adjust_color
-from jaxgpu._ops.resize import crop_resize
+from jaxgpu._ops.jitter import Jitter, as_jitter, bind_jitter
+from jaxgpu._ops.levels import Levels, as_levels, normalizes, result_dtype
+from jaxgpu._ops.resize import bind_resize
+from jaxgpu._ops.sample import bind_warp
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Color:
-    """The per-sample arguments of `adjust_color`, as a pytree. `jaxgpu.random` draws them."""
+    """The per-sample arguments of `adjust_color`, as a pytree. `jaxgpu.random` draws them.
+
+    Example:
+        >>> image = np.uint8([[[200, 100, 0]]])
+        >>> jg.apply(image, jg.Geometry.of(image), color=jg.Color(brightness=0.5)).tolist()
+        [[[100, 50, 0]]]
+    """
 
     brightness: Any = 1.0
     contrast: Any = 1.0
@@ -37,12 +47,11 @@ class Color:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the draws."""
+        """The shape of the draws."""
         amounts = self.brightness, self.contrast, self.saturation, self.hue, self.gray
         return jnp.broadcast_shapes(*map(np.shape, amounts), np.shape(self.order)[:-1])
 
 
-@compiled
 def apply(
     images: ArrayLike | Padded | Packed,
     geometry: Geometry,
@@ -55,7 +64,7 @@ def apply(
     mean: ArrayLike | None = None,
     std: ArrayLike | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> jax.Array | Padded:
     """Resamples `images` once by `geometry`, then applies `color`, `mean` and `std`, and casts.
 
     Args:
@@ -72,97 +81,73 @@ def apply(
 
     Returns:
         An array, or a `Padded` if the images are one and no step has given them a size.
+
+    Example:
+        >>> images = np.zeros((2, 6, 8, 3), np.uint8)
+        >>> geometry = jg.Geometry.of(images).resize((4, 4))
+        >>> geometry = jg.random.affine(jax.random.key(0), geometry, degrees=10)
+        >>> jg.apply(images, geometry, mean=0.45, std=0.22, dtype="bfloat16").shape
+        (2, 4, 4, 3)
     """
     if not isinstance(geometry, Geometry) or not isinstance(color, Color | None):
         raise TypeError(
             "geometry must be a Geometry, and color a Color or None; got "
             f"{type(geometry).__name__} and {type(color).__name__}"
         )
-    arguments.check_choice("method", method, filters.METHODS)
+    arguments.check_choice("method", method, taps.METHODS)
     arguments.check_choice("border", border, BORDERS)
-    method, antialias = filters.canonical(method, antialias)
-    images = jax.tree.map(jnp.asarray, sources.as_images(images))
-    images, size = geometry._check_source("images", images)
-    resample = functools.partial(_resample, images, geometry, size, method, antialias, border, fill)
-    own = sources.dtype_of(images)
-
-    def framed(result: jax.Array) -> Any:
-        return result if geometry.size else sources.with_sizes(result, geometry.sizes)
-
-    if color is None:
-        return framed(resample(mean, std, dtype))
-    # Contrast needs the mean of the whole result, so colour is a second pass. float16 holds bytes
-    # to a sixteenth of a level, which an 8-bit result cannot show.
-    dtype = levels.result_dtype(own, mean, std, dtype)
-    coarse = own == np.uint8 and dtype in (np.uint8, jnp.bfloat16)
-    between = np.float16 if coarse else dtypes.compute_dtype(own, dtype)
-    moved = resample(None, None, own if geometry._motion == Motion.WHOLE_PIXELS else between)
-    return adjust_color(framed(moved), **vars(color), mean=mean, std=std, dtype=dtype)
-
-
-def _resample(
-    images: sources.Images,
-    geometry: Geometry,
-    size: tuple[int, int],
-    method: str,
-    antialias: bool,
-    border: str,
-    fill: ArrayLike,
-    mean: ArrayLike | None,
-    std: ArrayLike | None,
-    dtype: DTypeLike | None,
-) -> jax.Array:
-    own, backward = sources.dtype_of(images), geometry.backward
+    method, antialias = taps.canonical_filter(method, antialias)
+    x, jitter = as_batch("images", images), None
+    if color is not None:
+        # Contrast needs the mean of the whole result, so colour is a second pass, which also
+        # normalises and casts.
+        dtype = result_dtype(x.dtype, mean, std, dtype)
+        amounts = color.brightness, color.contrast, color.saturation, color.hue
+        jitter = as_jitter(amounts, color.order, color.gray, mean, std, dtype)
+        mean, std, dtype = None, None, _dtype_between_passes(x.dtype, dtype, geometry._motion)
     if geometry._motion == Motion.WHOLE_PIXELS:
         # Every filter gives the pixel itself, so take the fastest.
-        converts = levels.normalises(mean, std) or (dtype is not None and dtype != own)
+        converts = normalizes(mean, std) or (dtype is not None and dtype != x.dtype)
         method, antialias = "linear" if converts else "nearest", False
-    if geometry._motion <= Motion.ALONG_AXES and border == "constant" and method != "nearest":
-        start = backward[..., :2, 2]
-        scale = jnp.stack([backward[..., 0, 0], backward[..., 1, 1]], axis=-1)
-        box = jnp.concatenate([start, start + scale * jnp.asarray(size[::-1])], axis=-1)
-        options: Any = {"method": method, "antialias": antialias, "fill": fill, "dtype": dtype}
-        return crop_resize(images, box, size, mean=mean, std=std, **options)
-
-    arguments.check_choice("method, with this geometry and border,", method, point_sampling.METHODS)
-    rows, result_dtype = levels.check(images, method == "nearest", fill, mean, std, dtype)
-    parameters = [
-        Operand("geometry", backward.astype(dtypes.compute_dtype(own, result_dtype)), 2),
-        Operand("fill, mean and std", jnp.asarray(rows), 2),
-    ]
-    return sources.sample_from(
-        images,
-        _bind,
-        parameters,
-        size=size,
-        method=method,
-        antialias=antialias,
-        border=TRIM if border == "constant" else border,
-        dtype=result_dtype,
-    )
+    levels = as_levels(x, fill, mean, std, dtype, nearest=method == "nearest")
+    return _apply(x, geometry, levels, jitter, method, antialias, border)
 
 
-def _definition(
-    x: jax.Array,
-    matrix: jax.Array,
-    rows: jax.Array,
-    sizes: jax.Array | None = None,
-    *,
-    size: tuple[int, int],
+def _dtype_between_passes(source: np.dtype, result: np.dtype, motion: Motion) -> DTypeLike:
+    if motion == Motion.WHOLE_PIXELS:
+        return dtypes.pixel_dtype("x's dtype", source)
+    # float16 holds uint8 to a sixteenth of a level, an error that an 8-bit result cannot show.
+    is_coarse = source == np.uint8 and result in (np.uint8, jnp.bfloat16)
+    return np.float16 if is_coarse else dtypes.compute_dtype(source, result)
+
+
+@jitted(static=("method", "antialias", "border"))
+def _apply(
+    x: Batch,
+    geometry: Geometry,
+    levels: Levels,
+    jitter: Jitter | None,
     method: str,
     antialias: bool,
     border: str,
-    dtype: np.dtype,
-) -> jax.Array:
-    values = mapping.sample_by_matrix(
-        sources.Sample(x, sizes), matrix, size, rows[0], antialias, method, border
-    )
-    return levels.finish(values, rows, x.dtype, dtype, method == "nearest")
+) -> jax.Array | Padded:
+    x, size = geometry._check_source("images", x)
+    options: dict[str, Any] = {"size": size, "method": method, "antialias": antialias}
+    if geometry._motion <= Motion.ALONG_AXES and border == "constant" and method != "nearest":
+        moved = bind_resize(x, _source_box(geometry.backward, size), np.False_, levels, **options)
+    else:
+        name = "method, with this geometry and border,"
+        arguments.check_choice(name, method, point_sampling.METHODS)
+        backward = Operand("geometry", geometry.backward, 2)
+        border = TRIM if border == "constant" else border
+        moved = bind_warp(x, backward, levels, border=border, volume=False, **options)
+    sizes = geometry.sizes
+    result = moved if geometry.size else with_sizes(fill_padding(0, moved, sizes), sizes)
+    return result if jitter is None else bind_jitter(as_batch("images", result), jitter)
 
 
-def _attributes(*operands: Any, size: tuple[int, int], antialias: bool, **options: Any) -> Any:
-    attributes = point_sampling.attributes(*operands, **options)
-    return attributes and attributes | {"antialias": antialias}
-
-
-_bind = define_primitive(Kernel("apply", _definition, sources.resampled_type, _attributes))
+def _source_box(backward: jax.Array, size: tuple[int, ...]) -> jax.Array:
+    """The box that a result of `size` shows, under a matrix that only scales and shifts."""
+    start = backward[..., :2, 2]
+    scale = jnp.stack([backward[..., 0, 0], backward[..., 1, 1]], axis=-1)
+    return jnp.concatenate([start, start + scale * jnp.asarray(size[::-1])], axis=-1)

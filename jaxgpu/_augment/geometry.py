@@ -1,5 +1,7 @@
 """A chain of crops, flips and warps, kept as one matrix so that images are resampled once."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 import functools
@@ -10,19 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu import transforms
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._batch.convert import as_batch, as_masks
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.packed import Packed
+from jaxgpu._batch.padded import Padded, fill_padding, with_sizes
+from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.containers import ArrayFields
-from jaxgpu._core.matrices import broadcasting
-from jaxgpu._core.packed import Packed
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, batch_shape
+from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.operands import Operand, batch_shape, broadcast_leading_axes
 from jaxgpu._ops.resize import FITS, fitted_box
-from jaxgpu._ops.warp import warp
+from jaxgpu._ops.sample import warp
 
 
 class Motion(enum.IntEnum):
-    """The most that a geometry may do, as far as is known when it is traced."""
+    """The most general kind of step in a geometry. It is static, and chooses the kernel."""
 
     WHOLE_PIXELS = 0
     ALONG_AXES = 1
@@ -33,12 +36,11 @@ class Canvas(NamedTuple):
     """The array that holds the images at one end of a geometry."""
 
     size: tuple[int, ...] | None  # None for a `Packed`.
-    ragged: bool = False
+    ragged: bool = False  # Whether the images have sizes of their own.
 
     @classmethod
-    def of(cls, images: sources.Images) -> "Canvas":
-        size = None if isinstance(images, Packed) else sources.unpack(images)[0].array.shape[-3:-1]
-        return cls(size, isinstance(images, ArrayFields))
+    def of(cls, images: Batch) -> Canvas:
+        return cls(images.slot, images.layout is not Layout.DENSE)
 
     def __str__(self) -> str:
         if self.size is None:
@@ -61,12 +63,21 @@ class Geometry:
         backward: `[..., 3, 3]`, from the result to the source.
         sizes: `[..., 2]`, each result's `(h, w)`.
         source_sizes: Likewise.
+
+    Example:
+        >>> images = np.zeros((2, 6, 8, 3), np.uint8)
+        >>> geometry = jg.Geometry.of(images).crop([4, 0, 8, 4], (2, 2)).flip(horizontal=True)
+        >>> jg.apply(images, geometry).shape
+        (2, 2, 2, 3)
+        >>> points, visible = geometry.points([[5, 1], [1, 1]])
+        >>> points[0].tolist(), visible[0].tolist()
+        ([[1.5, 0.5], [3.5, 0.5]], [True, False])
     """
 
     backward: jax.Array
     sizes: jax.Array
     source_sizes: jax.Array
-    # Only its shape counts. As a leaf, that stays right under `vmap`.
+    # An array of the shape of the draws. As a leaf, unlike a static shape, it follows `vmap`.
     _draws: jax.Array
     _canvas: Canvas = dataclasses.field(metadata=_STATIC)
     _source_canvas: Canvas = dataclasses.field(metadata=_STATIC)
@@ -74,29 +85,28 @@ class Geometry:
 
     @classmethod
     @broadcasting
-    def of(cls, images: Any, *, shape: tuple[int, ...] | None = None) -> "Geometry":
+    def of(
+        cls, images: ArrayLike | Padded | Packed, *, shape: tuple[int, ...] | None = None
+    ) -> Geometry:
         """The identity for `images`: an array, a `Padded` or a `Packed`.
 
         Args:
             images: Only their sizes are read.
-            shape: That of the draws, by default the leading axes. For `[B, K]` images `(B, 1)`
+            shape: The shape of the draws, by default the leading axes. For `[B, K]` images `(B, 1)`
                 shares a draw over frames or cameras, and for `[B]` images `(2, B)` makes two views.
         """
-        images = sources.as_images(images)
-        sizes = jnp.stack([jnp.asarray(n, "int32") for n in sources.sizes_of(images)], axis=-1)
-        own = (
-            Operand("images", sizes, 1) if isinstance(images, Packed) else sources.unpack(images)[0]
-        )
-        draws = jnp.zeros(own.batch if shape is None else shape, bool)
-        batch_shape([own._replace(name="images"), Operand("shape", draws, 0)])
+        batch = as_batch("images", images)
+        sizes = jnp.stack([jnp.asarray(n, "int32") for n in batch.extents()], axis=-1)
+        draws = jnp.zeros(batch.shape if shape is None else shape, bool)
+        broadcast_leading_axes([("images", batch.shape), ("shape", draws.shape)])
         sizes += draws[..., None]
         identity = jnp.eye(3, dtype="float32") + draws[..., None, None]
-        canvas = Canvas.of(images)
+        canvas = Canvas.of(batch)
         return cls(identity, sizes, sizes, draws, canvas, canvas, Motion.WHOLE_PIXELS)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the draws."""
+        """The shape of the draws."""
         return self._draws.shape
 
     @property
@@ -115,18 +125,18 @@ class Geometry:
         return self.sizes[..., ::-1].astype("float32")
 
     @broadcasting
-    def _then(self, backward: jax.Array, motion: Motion, size: Any = None) -> "Geometry":
+    def _then(self, backward: jax.Array, motion: Motion, size: Any = None) -> Geometry:
         """Adds a step, given as the matrix from its result back to the present one."""
         batch_shape([Operand("the geometry", self.backward, 2), Operand("this step", backward, 2)])
         changes: dict[str, Any] = {"backward": matrices.product(self.backward, backward)}
         if size is not None:
-            size = arguments.as_sampled_size(size)
+            size = arguments.as_sampled_size("size", size)
             sizes = jnp.asarray(size, "int32") + self._draws[..., None]
             changes |= {"sizes": sizes, "_canvas": Canvas(size)}
         return dataclasses.replace(self, _motion=max(self._motion, motion), **changes)
 
     @broadcasting
-    def crop(self, box: ArrayLike, size: tuple[int, int]) -> "Geometry":
+    def crop(self, box: ArrayLike, size: tuple[int, int]) -> Geometry:
         """Resizes `box`, `[..., 4]` of `(x0, y0, x1, y1)`, to `size`."""
         x0, y0, x1, y1 = jnp.unstack(jnp.asarray(arguments.as_boxes("box", box)), axis=-1)
         rows, columns = (jnp.maximum(n, 1.0) for n in arguments.as_size("size", size))
@@ -137,7 +147,7 @@ class Geometry:
     @broadcasting
     def resize(
         self, size: tuple[int, int], *, fit: str = "stretch", zoom: ArrayLike = 1
-    ) -> "Geometry":
+    ) -> Geometry:
         """As `jaxgpu.resize` does, and then enlarges about the centre by `zoom`."""
         arguments.check_choice("fit", fit, FITS)
         width, height = jnp.unstack(self.extents, axis=-1)
@@ -148,7 +158,7 @@ class Geometry:
         )
 
     @broadcasting
-    def flip(self, *, horizontal: ArrayLike = False, vertical: ArrayLike = False) -> "Geometry":
+    def flip(self, *, horizontal: ArrayLike = False, vertical: ArrayLike = False) -> Geometry:
         """Mirrors the samples whose flag is set."""
         width, height = jnp.unstack(self.extents, axis=-1)
         across = jnp.asarray(arguments.as_flags("horizontal", horizontal), "float32")
@@ -160,14 +170,14 @@ class Geometry:
         ]
         return self._then(matrices.assemble(rows), Motion.WHOLE_PIXELS)
 
-    def transform(self, matrix: ArrayLike, size: tuple[int, int] | None = None) -> "Geometry":
+    def transform(self, matrix: ArrayLike, size: tuple[int, int] | None = None) -> Geometry:
         """Moves by `matrix`, `[..., 2, 3]` or `[..., 3, 3]`, into a frame of `size` if given."""
         backward = transforms.invert(matrix)
         if backward.shape[-1] != 3:
             raise ValueError("matrix must be [..., 2, 3] or [..., 3, 3]; got one for volumes")
         return self._then(backward, Motion.ANY, size)
 
-    def inverse(self) -> "Geometry":
+    def inverse(self) -> Geometry:
         """From the results back to the sources, as for predicted masks, points and boxes."""
         return dataclasses.replace(
             self,
@@ -178,23 +188,24 @@ class Geometry:
             _source_canvas=self._canvas,
         )
 
-    def _check_source(self, name: str, images: sources.Images) -> tuple[sources.Images, Any]:
+    def _check_source(self, name: str, images: Batch) -> tuple[Batch, tuple[int, ...]]:
         """Returns the images with their sizes, and the size of the array that results need."""
         own, given = self._source_canvas, Canvas.of(images)
         if given != own and not (own.ragged and (given.ragged or given.size == own.size)):
             raise ValueError(f"{name} must be like the geometry's source, {own}; got {given}")
         if self._canvas.size is None:
             raise ValueError("a Packed has no size for results; crop or resize the geometry first")
-        if own.ragged and isinstance(images, jax.Array):
-            batch = jnp.broadcast_shapes(images.shape[:-3], self.source_sizes.shape[:-1])
-            images = Padded(
-                jnp.broadcast_to(images, (*batch, *images.shape[-3:])),
-                jnp.broadcast_to(self.source_sizes, (*batch, 2)),
-            )
+        if own.ragged and not given.ragged:
+            # An array in the slots of the geometry's source has that source's sizes.
+            leading = jnp.broadcast_shapes(images.shape, self.source_sizes.shape[:-1])
+            data = jnp.broadcast_to(images.data, (*leading, *images.data.shape[-3:]))
+            images = as_batch(name, with_sizes(data, self.source_sizes))
         return images, self._canvas.size
 
     @broadcasting
-    def mask(self, masks: Any, *, fill: ArrayLike = 0, border: str = "constant") -> jax.Array:
+    def mask(
+        self, masks: ArrayLike | Padded | Packed, *, fill: ArrayLike = 0, border: str = "constant"
+    ) -> jax.Array:
         """Moves masks with the images, copying bits.
 
         Args:
@@ -204,18 +215,11 @@ class Geometry:
                 masks' dtype must hold it.
             border: As in `warp`.
         """
-        if not isinstance(masks, ArrayFields):
-            masks = jnp.asarray(arguments.as_array("masks", masks))
-            if masks.ndim < 2:
-                raise ValueError(f"masks must be [..., H, W]; got shape {masks.shape}")
-            masks = masks[..., None]
-        if sources.channels_of(masks) != 1:
-            raise ValueError(f"masks must have one channel; got {sources.channels_of(masks)}")
-        masks, size = self._check_source("masks", masks)
-        fill = _as_label(fill, sources.dtype_of(masks))
-        options: Any = {"method": "nearest", "border": border, "fill": fill}
-        moved = warp(masks, self.backward, size, inverse=True, **options)
-        return sources.fill_padding(fill, moved, None if self.size else self.sizes)[..., 0]
+        batch, size = self._check_source("masks", as_masks("masks", masks))
+        label = as_label("fill", fill, batch.dtype)
+        options: Any = {"method": "nearest", "border": border, "fill": label}
+        moved: Any = warp(batch.images, self.backward, size, inverse=True, **options)
+        return (moved if self.size else fill_padding(label, moved, self.sizes))[..., 0]
 
     @broadcasting
     def points(self, points: ArrayLike) -> tuple[jax.Array, jax.Array]:
@@ -246,10 +250,16 @@ class Geometry:
         return jnp.where(keep[..., None], jnp.concatenate([start, end], -1), 0), keep
 
 
-def _as_label(fill: ArrayLike, dtype: np.dtype) -> Any:
-    """Saturated as a pixel is, an ignore index such as -1 would silently become a class."""
-    given = arguments.as_array("fill", fill)
+def as_geometry(name: str, value: Any) -> Geometry:
+    if not isinstance(value, Geometry):
+        raise TypeError(f"{name} must come from Geometry.of(images); got {type(value).__name__}")
+    return value
+
+
+def as_label(name: str, value: ArrayLike, dtype: np.dtype) -> Any:
+    """Casts to the masks' dtype, but does not saturate: an ignore index of -1 would be class 0."""
+    given = arguments.as_array(name, value)
     held = dtypes.narrow(given, dtype)
-    if not isinstance(given, jax.Array) and not dtypes.is_float(dtype) and (held != given).any():
-        raise ValueError(f"fill must be a value that {dtype} masks can hold; got {fill}")
+    if arguments.on_host(given) and not dtypes.is_float(dtype) and (held != given).any():
+        raise ValueError(f"{name} must be a value that {dtype} masks can hold; got {value}")
     return held

@@ -10,8 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgpu._core.kernel import Kernel
-from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import OpSpec
 
 _THREEFRY = "threefry2x32"
 # For each split, the part that was taken and how many there were.
@@ -20,31 +21,31 @@ _Splits = tuple[tuple[int, int], ...]
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Branch:
-    """A key that is left for the draw to split off."""
+class _LazyKey:
+    """A key as its root and the splits that lead to it, which the kernel makes when it draws."""
 
     root: jax.Array
     splits: _Splits = dataclasses.field(metadata={"static": True})
 
 
-def _as_branch(key: Any) -> _Branch:
-    return key if isinstance(key, _Branch) else _Branch(key, ())
+def _as_lazy(key: Any) -> _LazyKey:
+    return key if isinstance(key, _LazyKey) else _LazyKey(key, ())
 
 
 def split(key: Any, count: int = 2) -> list[Any]:
     """As `jax.random.split`, but only `split` and `uniform` take the results."""
-    branch = _as_branch(key)
-    return [_Branch(branch.root, (*branch.splits, (part, count))) for part in range(count)]
+    lazy = _as_lazy(key)
+    return [_LazyKey(lazy.root, (*lazy.splits, (part, count))) for part in range(count)]
 
 
 def uniform(key: Any, shape: tuple[int, ...]) -> jax.Array:
     """As `jax.random.uniform` in float32, for a `shape` of at least one axis."""
-    branch = _as_branch(key)
-    words = jax.random.key_data(branch.root)
-    is_default = jax.random.key_impl(branch.root) == _THREEFRY and jax.threefry_partitionable.value
+    lazy = _as_lazy(key)
+    words = jax.random.key_data(lazy.root)
+    is_default = jax.random.key_impl(lazy.root) == _THREEFRY and jax.threefry_partitionable.value
     if not is_default or words.shape != (2,):
-        return _draw(branch.root, branch.splits, shape)
-    return _bind(Operand("key", words, 1), splits=branch.splits, shape=shape)
+        return _draw(lazy.root, lazy.splits, shape)
+    return _uniform_op(Operand("key", words, 1), splits=lazy.splits, shape=shape)
 
 
 def _draw(key: jax.Array, splits: _Splits, shape: tuple[int, ...]) -> jax.Array:
@@ -65,5 +66,5 @@ def _attributes(*_: Any, splits: _Splits, **__: Any) -> dict[str, Any]:
     return {"parts": np.array([part for part, _ in splits], np.int32)}
 
 
-# A module of samplers alone is exported with no need of `export_checks`.
-_bind = define_primitive(Kernel("uniform", _definition, _result, _attributes, exported=False))
+# `jax.export` saves the definition, so a module of samplers alone needs no `export_checks`.
+_uniform_op = define_primitive(OpSpec("uniform", _definition, _result, _attributes))

@@ -1,16 +1,25 @@
 """Mixup and CutMix, in plain JAX."""
 
+from __future__ import annotations
+
 import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxgpu._augment import strengths
 from jaxgpu._augment.draws import happens, uniforms, whole_number
-from jaxgpu._augment.eager import compiled
-from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu._augment.strengths import (
+    as_probability,
+    as_shape,
+)
+from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.matrices import broadcasting
+from jaxgpu._core.jit import broadcasting, jitted
+from jaxgpu._ops.erase import in_box
+
+_as_alpha = strengths.number("above 0", lambda alpha: alpha > 0)
 
 
 @jax.tree_util.register_dataclass
@@ -37,7 +46,7 @@ class Mix:
                 f"images must have the size that cutmix was given, {self.size}; got shape {x.shape}"
             )
         if self.box is not None:
-            return jnp.where(sources.in_box(self.box, x.shape[-3:-1]), _previous(x), x)
+            return jnp.where(in_box(self.box, x.shape[-3:-1]), _previous(x), x)
         return dtypes.narrow(_blend(x, self.weight[..., None, None, None]), x.dtype)
 
     @broadcasting
@@ -56,7 +65,7 @@ class Mix:
 
 
 def _previous(x: jax.Array) -> jax.Array:
-    """One sample crosses from each device to the next. Explicit meshes cannot say so in types."""
+    """Rolls the batch by one. Explicit meshes refuse to roll a sharded axis, so XLA does it."""
 
     def roll(x: jax.Array) -> jax.Array:
         return jnp.roll(x, 1, axis=0)
@@ -74,38 +83,48 @@ def _blend(x: jax.Array, weight: jax.Array) -> jax.Array:
     return weight * own + (1 - weight) * other
 
 
-def _draw(key: jax.Array, shape: Any, alpha: float, p: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    if not alpha > 0:
-        raise ValueError(f"alpha must be above 0; got {alpha}")
-    of_weights, of_others = jax.random.split(key)
-    chance, centre = uniforms(of_others, shape, 1, 2)
+def _draw(key: jax.Array, shape: Any, alpha: Any, p: Any) -> tuple[jax.Array, jax.Array]:
+    """Each sample's weight, and two uniform draws for the centre of a box."""
+    weight_key, other_key = jax.random.split(key)
+    chance, centre = uniforms(other_key, shape, 1, 2)
     if chance.ndim == 0:
         raise ValueError("shape must have a batch axis to mix along; got ()")
-    weight = jax.random.beta(of_weights, alpha, alpha, chance.shape, "float32")
+    weight = jax.random.beta(weight_key, alpha, alpha, chance.shape, "float32")
     return jnp.where(happens(chance, p), weight, 1), centre
 
 
-@compiled
-def mixup(key: jax.Array, shape: tuple[int, ...], *, alpha: float = 1, p: ArrayLike = 1) -> Mix:
-    """Blends each sample, with probability `p`, by a weight from Beta(`alpha`, `alpha`)."""
+@jitted(static=("shape",), shape=as_shape, alpha=_as_alpha, p=as_probability)
+def mixup(key: jax.Array, shape: tuple[int, ...], *, alpha: ArrayLike = 1, p: ArrayLike = 1) -> Mix:
+    """Blends each sample, with probability `p`, by a weight from Beta(`alpha`, `alpha`).
+
+    Example:
+        >>> mix = jg.random.mixup(jax.random.key(0), (2,), alpha=0.8)
+        >>> mix.images(np.zeros((2, 4, 4, 3))).shape, mix.labels(np.eye(2)).shape
+        ((2, 4, 4, 3), (2, 2))
+    """
     return Mix(_draw(key, shape, alpha, p)[0])
 
 
-@compiled
+@jitted(
+    static=("shape", "size"),
+    shape=as_shape,
+    size=arguments.as_size,
+    alpha=_as_alpha,
+    p=as_probability,
+)
 def cutmix(
     key: jax.Array,
     shape: tuple[int, ...],
     size: tuple[int, int],
     *,
-    alpha: float = 1,
+    alpha: ArrayLike = 1,
     p: ArrayLike = 1,
 ) -> Mix:
     """Pastes a box into each image of `size`, with probability `p`, as torchvision does."""
     weight, uniform = _draw(key, shape, alpha, p)
-    sides = arguments.as_size("size", size)
-    extents = jnp.asarray(sides[::-1], "float32")
+    extents = jnp.asarray(size[::-1], "float32")
     centre = whole_number(uniform, jnp.maximum(extents - 1, 0))
     half = jnp.floor(0.5 * jnp.sqrt(1 - weight)[..., None] * extents)
     start, end = jnp.maximum(centre - half, 0), jnp.minimum(centre + half, extents)
     pasted = (end - start).prod(-1) / jnp.maximum(extents.prod(), 1)
-    return Mix(1 - pasted, jnp.concatenate([start, end], -1), sides)
+    return Mix(1 - pasted, jnp.concatenate([start, end], -1), size)

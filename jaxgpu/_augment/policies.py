@@ -1,5 +1,7 @@
 """RandAugment and TrivialAugment, with torchvision's operations and magnitudes."""
 
+from __future__ import annotations
+
 import dataclasses
 import operator
 from typing import Any
@@ -9,29 +11,36 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu import transforms
+from jaxgpu._augment import strengths
 from jaxgpu._augment.draws import happens, uniforms, whole_number
-from jaxgpu._augment.eager import compiled
 from jaxgpu._augment.geometry import Geometry, Motion
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._augment.strengths import (
+    as_probability,
+    as_shape,
+)
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch
+from jaxgpu._batch.padded import Padded
+from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.matrices import broadcasting
-from jaxgpu._core.padded import Padded
-from jaxgpu._ops import retouch
+from jaxgpu._core.jit import broadcasting, jitted
+from jaxgpu._ops import tone
 
 _MOVES = ("shear_x", "shear_y", "translate_x", "translate_y", "rotate")
 _FACTORS = ("brightness", "saturation", "contrast", "sharpness")
 _NAMES = ("identity", *_MOVES, *_FACTORS, "posterize", "solarize", "autocontrast", "equalize")
-_CHOICES = [retouch.OPERATIONS.index("affine" if name in _MOVES else name) for name in _NAMES]
+_CHOICES = [tone.OPERATIONS.index("affine" if name in _MOVES else name) for name in _NAMES]
+# torchvision's number of magnitudes.
 _BINS = 31
 
 
-def _is(ops: jax.Array, *names: str) -> jax.Array:
-    """The names are adjacent in `_NAMES`."""
+def _is_one_of(ops: jax.Array, *names: str) -> jax.Array:
+    """Whether each op is one of `names`, which must be adjacent in `_NAMES`."""
     return (ops >= _NAMES.index(names[0])) & (ops <= _NAMES.index(names[-1]))
 
 
 def _look_up(table: Any, ops: jax.Array) -> jax.Array:
-    """Unlike indexing, it takes any sharding, and gives 0 beyond the table."""
+    """`table[ops]`, for `ops` with any sharding, and 0 beyond the table."""
     return jnp.where(ops[..., None] == np.arange(len(table)), np.asarray(table), 0).sum(-1)
 
 
@@ -41,7 +50,7 @@ class Policy:
     """A few operations for each sample, to take in turn. It is a pytree.
 
     Attributes:
-        ops: `[..., N]`, places in `Policy.NAMES`.
+        ops: `[..., N]`, indices into `Policy.NAMES`.
         magnitudes: `[..., N]`: a slope, a move, degrees, a factor less 1, bits, or a threshold out
             of 255.
         relative: Whether moves are shares of the image's sides, or pixels.
@@ -59,17 +68,16 @@ class Policy:
 
     def _backward(self, op: jax.Array, magnitude: jax.Array, extents: jax.Array) -> jax.Array:
         along_x, along_y, *move, degrees = (
-            jnp.where(_is(op, name), magnitude, 0) for name in _MOVES
+            jnp.where(_is_one_of(op, name), magnitude, 0) for name in _MOVES
         )
         offset = jnp.trunc(jnp.stack(move, -1) * (extents if self.relative else 1))
         rows: Any = [[1, along_x, -offset[..., 0]], [along_y, 1, -offset[..., 1]], [0, 0, 1]]
         turn = transforms.rotation(degrees=-degrees, center=extents / 2)
         return matrices.product(matrices.assemble(rows), turn)
 
-    @broadcasting
     def apply(
         self, images: ArrayLike | Padded, *, method: str = "nearest", fill: ArrayLike = 0
-    ) -> Any:
+    ) -> jax.Array | Padded:
         """Returns the images, of the same size and dtype, as Pillow would make them.
 
         Args:
@@ -79,22 +87,26 @@ class Policy:
             fill: For what they uncover: a scalar or `[..., C]`, in the input's scale.
         """
         arguments.check_choice("method", method, ("nearest", "linear"))
-        x, color = sources.as_images(images), arguments.as_real("fill", fill)
-        extents = jnp.stack([jnp.asarray(n, "float32") for n in sources.sizes_of(x)[::-1]], -1)
-        top = dtypes.full_scale(sources.dtype_of(x))
+        return self._apply(as_batch("images", images), arguments.as_real("fill", fill), method)
+
+    @jitted(static=("method",))
+    def _apply(self, x: Batch, fill: jax.Array, method: str) -> jax.Array | Padded:
+        extents = jnp.stack([jnp.asarray(n, "float32") for n in x.extents()[::-1]], -1)
+        to_own_scale = dtypes.full_scale(x.dtype) / 255
         for op, magnitude in self._steps():
-            amount = jnp.where(_is(op, "solarize"), magnitude * (top / 255), magnitude)
-            x = retouch.retouch(
+            amount = jnp.where(_is_one_of(op, "solarize"), magnitude * to_own_scale, magnitude)
+            result = tone.bind_tone(
                 x,
                 _look_up(_CHOICES, op),
-                amount + _is(op, *_FACTORS),
+                amount + _is_one_of(op, *_FACTORS),
                 self._backward(op, magnitude, extents)[..., :2, :],
-                color,
-                "the policy",
-                retouch.OPERATIONS[:-1],
-                method,
+                fill,
+                name="the policy",
+                among=tone.OPERATIONS[:-1],
+                method=method,
             )
-        return x
+            x = as_batch("images", result)
+        return x.images
 
     @broadcasting
     def after(self, geometry: Geometry) -> Geometry:
@@ -105,23 +117,35 @@ class Policy:
 
 
 def _draw(
-    key: jax.Array, shape: Any, count: int, level: Any, most: Any, p: Any
+    key: jax.Array, shape: Any, count: int, level: Any, limits: Any, p: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """`most` has the largest shear, move, turn, change of a factor and loss of bits."""
+    """`limits` has the largest shear, move, turn, change of a factor and loss of bits."""
     draws, chance = uniforms(key, shape, 3 * count, 1)
     pick, sign, uniform = (draws[..., i::3] for i in range(3))
     ops = whole_number(pick, len(_NAMES) - 1).astype("int32") * happens(chance, p)[..., None]
     level = whole_number(uniform, _BINS - 1) if level is None else level
-    slope, move, degrees, factor, bits = most
+    slope, move, degrees, factor, bits = limits
     largest = np.array([0, slope, slope, move, move, degrees, *[factor] * len(_FACTORS)], "float32")
     signed = _look_up(largest, ops) * level / (_BINS - 1) * jnp.where(sign < 0.5, -1, 1)
     kept = 8 - jnp.round(level / ((_BINS - 1) / bits))
     threshold = (_BINS - 1 - level) * (255 / (_BINS - 1))
-    magnitudes = jnp.where(_is(ops, "solarize"), threshold, signed)
-    return ops, jnp.where(_is(ops, "posterize"), kept, magnitudes)
+    magnitudes = jnp.where(_is_one_of(ops, "solarize"), threshold, signed)
+    return ops, jnp.where(_is_one_of(ops, "posterize"), kept, magnitudes)
 
 
-@compiled
+def _as_count(name: str, value: Any) -> int:
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1; got {value}")
+    return operator.index(value)
+
+
+@jitted(
+    static=("shape", "num_ops"),
+    shape=as_shape,
+    num_ops=_as_count,
+    magnitude=strengths.number(f"from 0 to {_BINS - 1}", lambda m: (m >= 0) & (m < _BINS)),
+    p=as_probability,
+)
 def rand_augment(
     key: jax.Array,
     shape: tuple[int, ...],
@@ -130,17 +154,18 @@ def rand_augment(
     magnitude: ArrayLike = 9,
     p: ArrayLike = 1,
 ) -> Policy:
-    """Draws `num_ops` of 14 operations for each sample, at a `magnitude` from 0 to 30."""
-    level = arguments.as_real("magnitude", magnitude)
-    if operator.index(num_ops) < 1:
-        raise ValueError(f"num_ops must be at least 1; got {num_ops}")
-    if not isinstance(level, jax.Array) and not np.all((level >= 0) & (level < _BINS)):
-        raise ValueError(f"magnitude must be from 0 to {_BINS - 1}; got {magnitude}")
-    most = 0.3, 150 / 331, 30, 0.9, 4
-    return Policy(*_draw(key, shape, num_ops, level[..., None], most, p), relative=True)
+    """Draws `num_ops` of 14 operations for each sample, at a `magnitude` from 0 to 30.
+
+    Example:
+        >>> policy = jg.random.rand_augment(jax.random.key(0), (4,), magnitude=5)
+        >>> policy.ops.shape, policy.apply(np.zeros((4, 8, 8, 3), np.uint8)).shape
+        ((4, 2), (4, 8, 8, 3))
+    """
+    level, limits = jnp.asarray(magnitude)[..., None], (0.3, 150 / 331, 30, 0.9, 4)
+    return Policy(*_draw(key, shape, num_ops, level, limits, p), relative=True)
 
 
-@compiled
+@jitted(static=("shape",), shape=as_shape, p=as_probability)
 def trivial_augment(key: jax.Array, shape: tuple[int, ...], *, p: ArrayLike = 1) -> Policy:
     """Draws one of 14 operations for each sample, at a random magnitude from the wide ranges."""
     return Policy(*_draw(key, shape, 1, None, (0.99, 32, 135, 0.99, 6), p))

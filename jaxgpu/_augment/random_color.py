@@ -1,5 +1,7 @@
 """Random colours, and the parameters of the ops that follow `apply`."""
 
+from __future__ import annotations
+
 import dataclasses
 import itertools
 from typing import Any
@@ -8,17 +10,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._augment import draws
+from jaxgpu._augment import strengths
 from jaxgpu._augment.apply import Color
-from jaxgpu._augment.draws import Bounds, as_bounds, between, happens, uniforms, whole_number
-from jaxgpu._augment.eager import compiled
+from jaxgpu._augment.draws import between, first_fitting_box, happens, uniforms, whole_number
+from jaxgpu._augment.strengths import (
+    Bounds,
+    as_non_negative_bounds,
+    as_positive_bounds,
+    as_probability,
+    as_shape,
+    as_symmetric_bounds,
+)
 from jaxgpu._core import arguments
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.jit import jitted
 
 _ORDERS = np.array(list(itertools.permutations(range(4))), "int32")
+_as_factor_bounds = strengths.bounds(around=1, least=0)
 
 
-@compiled
+@jitted(
+    static=("shape", "shuffle"),
+    shape=as_shape,
+    brightness=_as_factor_bounds,
+    contrast=_as_factor_bounds,
+    saturation=_as_factor_bounds,
+    hue=as_symmetric_bounds,
+    shuffle=arguments.as_static_bool,
+    p=as_probability,
+)
 def color_jitter(
     key: jax.Array,
     shape: tuple[int, ...],
@@ -39,54 +59,70 @@ def color_jitter(
         hue: Bounds in turns, or one number to go either way from 0 by.
         shuffle: Whether each sample takes the four in a random order.
         p: The probability of all this together.
+
+    Example:
+        >>> color = jg.random.color_jitter(jax.random.key(0), (4,), brightness=0.2, hue=0.1)
+        >>> color.shape, bool(abs(color.brightness - 1).max() <= 0.2)
+        ((4,), True)
     """
     *uniform, turn, order, chance = uniforms(key, shape, *[1] * 6)
     taken = happens(chance, p)
     named = {"brightness": brightness, "contrast": contrast, "saturation": saturation}
     factors = {
-        name: jnp.where(taken, between(draw, as_bounds(name, bounds, around=1, least=0)), 1)
+        name: jnp.where(taken, between(draw, bounds), 1)
         for (name, bounds), draw in zip(named.items(), uniform, strict=True)
     }
     index = whole_number(order, len(_ORDERS) - 1).astype("int32")
     return Color(
         **factors,
-        hue=jnp.where(taken, between(turn, as_bounds("hue", hue, around=0)), 0),
-        order=jnp.asarray(_ORDERS)[index] if arguments.as_static_bool("shuffle", shuffle) else None,
+        hue=jnp.where(taken, between(turn, hue), 0),
+        order=jnp.asarray(_ORDERS)[index] if shuffle else None,
         gray=jnp.zeros_like(taken),
     )
 
 
-@compiled
 def grayscale(key: jax.Array, color: Color | tuple[int, ...], *, p: ArrayLike) -> Color:
     """Ends a `Color`, or the identity of a shape, in grey with probability `p`."""
     shape = color.shape if isinstance(color, Color) else color
     color = color if isinstance(color, Color) else Color()
-    return dataclasses.replace(color, gray=happens(uniforms(key, shape, 1)[0], p) | color.gray)
+    return dataclasses.replace(color, gray=_gray_flags(key, shape, color.gray, p))
 
 
-@compiled
+@jitted(static=("shape",), shape=as_shape, gray=arguments.as_flags, p=as_probability)
+def _gray_flags(key: jax.Array, shape: tuple[int, ...], gray: Any, p: Any) -> jax.Array:
+    return happens(uniforms(key, shape, 1)[0], p) | gray
+
+
+@jitted(static=("shape",), shape=as_shape, sigma=as_non_negative_bounds, p=as_probability)
 def blur(
     key: jax.Array, shape: tuple[int, ...], *, sigma: Bounds = (0.1, 2), p: ArrayLike = 1
 ) -> jax.Array:
     """Sigmas for `gaussian_blur`: within the bounds with probability `p`, and else 0."""
     uniform, chance = uniforms(key, shape, 1, 1)
-    return jnp.where(happens(chance, p), between(uniform, as_bounds("sigma", sigma, least=0)), 0)
+    return jnp.where(happens(chance, p), between(uniform, sigma), 0)
 
 
-@compiled
+@jitted(static=("shape",), shape=as_shape, threshold=arguments.as_real, p=as_probability)
 def solarize(
     key: jax.Array, shape: tuple[int, ...], threshold: ArrayLike, *, p: ArrayLike
 ) -> jax.Array:
     """Thresholds for `solarize`: `threshold` with probability `p`, and else infinity."""
-    taken = happens(uniforms(key, shape, 1)[0], p)
-    return jnp.where(taken, arguments.as_real("threshold", threshold), jnp.inf)
+    (chance,) = uniforms(key, shape, 1)
+    return jnp.where(happens(chance, p), jnp.asarray(threshold), jnp.inf)
 
 
-@compiled
+@jitted(
+    static=("shape",),
+    shape=as_shape,
+    size=arguments.as_real,
+    scale=as_non_negative_bounds,
+    ratio=as_positive_bounds,
+    p=as_probability,
+)
 def erasing(
     key: jax.Array,
     shape: tuple[int, ...],
-    size: Any,
+    size: ArrayLike,
     *,
     scale: Bounds = (0.02, 0.33),
     ratio: Bounds = (0.3, 3.3),
@@ -99,12 +135,15 @@ def erasing(
         scale: Bounds on the box's share of the area.
         ratio: Bounds on its height over its width.
         p: The probability of a box.
+
+    Example:
+        >>> boxes = jg.random.erasing(jax.random.key(0), (2,), (8, 8), p=0.25)
+        >>> jg.erase(np.ones((2, 8, 8, 3)), boxes).shape
+        (2, 8, 8, 3)
     """
-    sides = jnp.asarray(arguments.as_real("size", size))
+    sides = jnp.asarray(size)
     if sides.shape[-1:] != (2,):
         raise ValueError(f"size must be (h, w) or [..., 2]; got shape {sides.shape}")
-    low, high = draws.positive_bounds("ratio", ratio)
-    box, found, chance = draws.first_fitting_box(
-        key, shape, sides[..., ::-1], scale, (1 / high, 1 / low), margin=1
-    )
+    log_ratio = -jnp.log(jnp.asarray(ratio))[::-1]
+    box, found, chance = first_fitting_box(key, shape, sides[..., ::-1], scale, log_ratio, margin=1)
     return jnp.where((found & happens(chance, p))[..., None], box, 0)

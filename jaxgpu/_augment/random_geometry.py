@@ -1,6 +1,7 @@
 """Random steps of a `Geometry`. Each sample of `geometry.shape` gets its own draw."""
 
-import operator
+from __future__ import annotations
+
 from typing import Any
 
 import jax
@@ -8,23 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu import transforms
-from jaxgpu._augment import draws
-from jaxgpu._augment.draws import Bounds, as_bounds, between, happens, uniforms, whole_number
-from jaxgpu._augment.eager import compiled
-from jaxgpu._augment.geometry import Geometry, Motion
+from jaxgpu._augment import strengths
+from jaxgpu._augment.draws import between, first_fitting_box, happens, uniforms, whole_number
+from jaxgpu._augment.geometry import Geometry, Motion, as_geometry
+from jaxgpu._augment.strengths import (
+    Bounds,
+    as_non_negative_bounds,
+    as_pad,
+    as_positive_bounds,
+    as_probability,
+    as_symmetric_bounds,
+)
 from jaxgpu._core import arguments, matrices
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.jit import jitted
 
 
-def _shape_of(geometry: Geometry) -> tuple[int, ...]:
-    if not isinstance(geometry, Geometry):
-        raise TypeError(
-            f"geometry must come from Geometry.of(images); got {type(geometry).__name__}"
-        )
-    return geometry.shape
-
-
-@compiled
+@jitted(
+    static=("size",),
+    geometry=as_geometry,
+    size=arguments.as_size,
+    scale=as_non_negative_bounds,
+    ratio=as_positive_bounds,
+)
 def resized_crop(
     key: jax.Array,
     geometry: Geometry,
@@ -38,55 +45,75 @@ def resized_crop(
     Args:
         scale: Bounds on the box's share of the area.
         ratio: Bounds on its width over its height.
+
+    Example:
+        >>> geometry = jg.Geometry.of(np.zeros((2, 6, 8, 3)))
+        >>> geometry = jg.random.resized_crop(jax.random.key(0), geometry, (4, 4), scale=(0.5, 1))
+        >>> geometry.shape, geometry.size
+        ((2,), (4, 4))
     """
-    shape, extents = _shape_of(geometry), geometry.extents
-    low, high = draws.positive_bounds("ratio", ratio)
-    box, found, _ = draws.first_fitting_box(key, shape, extents, scale, (low, high), margin=0)
-    # Failing that, the largest central box within the ratios.
-    sides = jnp.minimum(
-        extents, jnp.round(extents[..., ::-1] * np.array([high, 1 / low], "float32"))
+    extents, ratios = geometry.extents, jnp.asarray(ratio)
+    box, found, _ = first_fitting_box(
+        key, geometry.shape, extents, scale, jnp.log(ratios), margin=0
     )
+    # If no try fits, take the largest central box within the ratios.
+    low, high = ratios
+    largest = extents[..., ::-1] * jnp.stack([high, matrices.divide(1, low)])
+    sides = jnp.minimum(extents, jnp.round(largest))
     corner = (extents - sides) // 2
     central = jnp.concatenate([corner, corner + sides], -1)
     return geometry.crop(jnp.where(found[..., None], box, central), size)
 
 
-@compiled
+@jitted(static=("size",), geometry=as_geometry, size=arguments.as_size)
 def crop(key: jax.Array, geometry: Geometry, size: tuple[int, int]) -> Geometry:
     """A window of `size` at whole pixels, anywhere in the frame, or around a smaller one."""
-    (uniform,) = uniforms(key, _shape_of(geometry), 2)
-    room = geometry.extents - jnp.asarray(arguments.as_size("size", size)[::-1])
+    (uniform,) = uniforms(key, geometry.shape, 2)
+    room = geometry.extents - jnp.asarray(size[::-1])
     return geometry._then(
         transforms.translation(whole_number(uniform, room)), Motion.WHOLE_PIXELS, size
     )
 
 
-@compiled
-def shift(key: jax.Array, geometry: Geometry, pad: int, *, p: ArrayLike = 1) -> Geometry:
+@jitted(geometry=as_geometry, pad=as_pad, p=as_probability)
+def shift(
+    key: jax.Array, geometry: Geometry, pad: int | jax.Array, *, p: ArrayLike = 1
+) -> Geometry:
     """Moves by up to `pad` whole pixels along each axis, as padding and then cropping would."""
-    if operator.index(pad) < 0:
-        raise ValueError(f"pad must be at least 0; got {pad}")
-    uniform, chance = uniforms(key, _shape_of(geometry), 2, 1)
-    offset = (whole_number(uniform, 2 * pad) - pad) * happens(chance, p)[..., None]
+    reach = jnp.asarray(pad, "float32")
+    uniform, chance = uniforms(key, geometry.shape, 2, 1)
+    offset = (whole_number(uniform, 2 * reach) - reach) * happens(chance, p)[..., None]
     return geometry._then(transforms.translation(offset), Motion.WHOLE_PIXELS)
 
 
-@compiled
+@jitted(
+    static=("axis",),
+    geometry=as_geometry,
+    p=as_probability,
+    axis=arguments.one_of("horizontal", "vertical"),
+)
 def flip(
     key: jax.Array, geometry: Geometry, *, p: ArrayLike = 0.5, axis: str = "horizontal"
 ) -> Geometry:
     """Mirrors with probability `p`. `axis` is `horizontal` or `vertical`."""
-    arguments.check_choice("axis", axis, ("horizontal", "vertical"))
-    flags = happens(uniforms(key, _shape_of(geometry), 1)[0], p)
-    return geometry.flip(**{axis: flags})
+    (chance,) = uniforms(key, geometry.shape, 1)
+    return geometry.flip(**{axis: happens(chance, p)})
 
 
-def _sometimes(geometry: Geometry, backward: jax.Array, taken: jax.Array) -> Geometry:
+def _then_where(geometry: Geometry, backward: jax.Array, taken: jax.Array) -> Geometry:
     identity = np.eye(3, dtype="float32")
     return geometry._then(jnp.where(taken[..., None, None], backward, identity), Motion.ANY)
 
 
-@compiled
+@jitted(
+    geometry=as_geometry,
+    degrees=as_symmetric_bounds,
+    translate=arguments.as_real,
+    scale=as_positive_bounds,
+    shear=as_symmetric_bounds,
+    shear_y=as_symmetric_bounds,
+    p=as_probability,
+)
 def affine(
     key: jax.Array,
     geometry: Geometry,
@@ -108,13 +135,18 @@ def affine(
         shear: Like `degrees`, for the shear along x.
         shear_y: Likewise, along y.
         p: The probability of all this together.
+
+    Example:
+        >>> geometry = jg.Geometry.of(np.zeros((2, 6, 8, 3)))
+        >>> jg.random.affine(jax.random.key(0), geometry, degrees=15, scale=(0.9, 1.1)).matrix.shape
+        (2, 3, 3)
     """
-    turn, slant_x, slant_y, zoom, move, chance = uniforms(key, _shape_of(geometry), *[1] * 4, 2, 1)
-    angle = jnp.deg2rad(between(turn, as_bounds("degrees", degrees, around=0)))
-    along_x = jnp.tan(jnp.deg2rad(between(slant_x, as_bounds("shear", shear, around=0))))
-    along_y = jnp.tan(jnp.deg2rad(between(slant_y, as_bounds("shear_y", shear_y, around=0))))
-    zoom = between(zoom, draws.positive_bounds("scale", scale))
-    shares = arguments.as_real("translate", translate)
+    turn, slant_x, slant_y, zoom, move, chance = uniforms(key, geometry.shape, *[1] * 4, 2, 1)
+    angle = jnp.deg2rad(between(turn, degrees))
+    along_x = jnp.tan(jnp.deg2rad(between(slant_x, shear)))
+    along_y = jnp.tan(jnp.deg2rad(between(slant_y, shear_y)))
+    zoom = between(zoom, scale)
+    shares = jnp.asarray(translate)
     if shares.shape not in ((), (2,)):
         raise ValueError(f"translate must be a number or (x, y); got shape {shares.shape}")
     offset = jnp.round((2 * move - 1) * shares * geometry.extents)
@@ -128,12 +160,16 @@ def affine(
         unshear_and_shrink,
         transforms.translation(centre),
     )
-    return _sometimes(geometry, backward, happens(chance, p))
+    return _then_where(geometry, backward, happens(chance, p))
 
 
-@compiled
+@jitted(
+    geometry=as_geometry,
+    distortion=strengths.number("from 0 to 1", lambda d: (d >= 0) & (d <= 1)),
+    p=as_probability,
+)
 def perspective(
-    key: jax.Array, geometry: Geometry, *, distortion: float = 0.5, p: ArrayLike = 1
+    key: jax.Array, geometry: Geometry, *, distortion: ArrayLike = 0.5, p: ArrayLike = 1
 ) -> Geometry:
     """Moves each corner inwards, as torchvision's `RandomPerspective` does.
 
@@ -141,15 +177,13 @@ def perspective(
         distortion: From 0 to 1, how far towards the centre a corner may go.
         p: The probability of this.
     """
-    if not 0 <= distortion <= 1:
-        raise ValueError(f"distortion must be from 0 to 1; got {distortion}")
-    uniform, chance = uniforms(key, _shape_of(geometry), 8, 1)
+    uniform, chance = uniforms(key, geometry.shape, 8, 1)
     extents, unit = (
         geometry.extents[..., None, :],
         np.array([[0, 0], [1, 0], [1, 1], [0, 1]], "float32"),
     )
-    longest = jnp.floor(distortion * (extents // 2))
+    longest = jnp.floor(jnp.asarray(distortion)[..., None, None] * (extents // 2))
     inwards = whole_number(uniform.reshape(*geometry.shape, 4, 2), longest)
     corners = unit * extents
     backward = transforms.from_points(corners + (1 - 2 * unit) * inwards, corners)
-    return _sometimes(geometry, backward, happens(chance, p))
+    return _then_where(geometry, backward, happens(chance, p))

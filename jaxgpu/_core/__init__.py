@@ -1,1 +1,1 @@
-"""What every op is built from: primitives, their lowerings, batches and argument checks."""
+"""What every op is built from: primitives and their rules, `jit`, and argument checks."""

@@ -1,4 +1,8 @@
-"""Checks of the arguments that several ops share."""
+"""Checks of the arguments that several ops share.
+
+Plain numbers and NumPy arrays stay on the host, where their values can be checked, and where they
+become constants of a caller's `jit`.
+"""
 
 import math
 import operator
@@ -8,10 +12,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 
 from jaxgpu._core import dtypes
-from jaxgpu._core.primitive import Operand, check_limit
+from jaxgpu._core.jit import Check
+from jaxgpu._core.operands import Operand, check_limit
 
 # A JAX or NumPy array, a scalar, or nested lists of them.
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
@@ -21,9 +25,7 @@ MAX_SAMPLED_SIDE = 2**22
 
 
 def as_array(name: str, value: Any) -> Any:
-    """An array of numbers. Host values stay on the host, for the op's body to upload."""
-    if type(value) in (float, bool) or (type(value) is int and abs(value) < 2**63):
-        return np.asarray(value)
+    """A JAX array if `value` is or holds one, and else a NumPy array of numbers."""
     if isinstance(value, jax.Array):
         return value
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
@@ -38,6 +40,11 @@ def as_array(name: str, value: Any) -> Any:
         raise TypeError(f"{name} must be an array of numbers; got {value!r:.80}")
     # Readers of FITS, and of 16-bit TIFF, may keep a file's byte order. JAX takes only the host's.
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def on_host(array: Any) -> bool:
+    """Whether the values of a result of `as_array` can be read without waiting for a device."""
+    return not isinstance(array, jax.Array)
 
 
 def as_real(name: str, value: Any) -> Any:
@@ -67,6 +74,14 @@ def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
+def one_of(*choices: str) -> Check:
+    def check(name: str, value: Any) -> str:
+        check_choice(name, value, choices)
+        return value
+
+    return check
+
+
 def as_static_bool(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, and cannot be traced; got {value!r}")
@@ -89,28 +104,17 @@ def as_size(name: str, size: Any, ndim: int = 2) -> tuple[int, ...]:
     return tuple(sides)
 
 
-def as_sampled_size(size: Any, ndim: int = 2) -> tuple[int, ...]:
-    sides = as_size("size", size, ndim)
-    check_sampled_sides("size", sides)
-    check_limit("the depth times the height of size", math.prod(sides[:-1]), 2**29)
+def as_sampled_size(name: str, size: Any, ndim: int = 2) -> tuple[int, ...]:
+    """As `as_size`, within the limits of the ops that interpolate."""
+    sides = as_size(name, size, ndim)
+    check_sampled_sides(name, sides)
+    check_limit(f"the depth times the height of {name}", math.prod(sides[:-1]), 2**29)
     return sides
 
 
 def check_sampled_sides(name: str, sides: Sequence[int]) -> None:
     for side in sides:
         check_limit(f"each side of {name}", side, MAX_SAMPLED_SIDE)
-
-
-def fill_and_dtype(
-    fill: ArrayLike, own_dtype: np.dtype, dtype: DTypeLike | None, may_copy_bits: bool
-) -> tuple[Any, np.dtype]:
-    """`fill` in the type that pixels are computed in, or copied in, and the result's dtype."""
-    if may_copy_bits and (dtype is None or dtype == own_dtype):
-        # Cast before `jit` does, which would wrap a large Python int.
-        return dtypes.narrow(as_array("fill", fill), own_dtype), own_dtype
-    dtypes.pixel_dtype("x's dtype", own_dtype)
-    result = dtypes.pixel_dtype("dtype", own_dtype if dtype is None else dtype)
-    return dtypes.cast(as_real("fill", fill), dtypes.compute_dtype(own_dtype, result)), result
 
 
 def per_channel(name: str, values: Any, channels: int) -> Operand:
@@ -120,6 +124,6 @@ def per_channel(name: str, values: Any, channels: int) -> Operand:
             f"{name} must be a scalar or [..., {channels}], as its last axis is the channels; "
             f"got shape {values.shape}"
         )
-    # A symbolic number of channels is beyond NumPy.
+    # NumPy cannot broadcast to a symbolic number of channels.
     xp: Any = values.__array_namespace__() if isinstance(channels, int) else jnp
     return Operand(name, xp.broadcast_to(values, (*values.shape[:-1], channels)), 1)

@@ -4,35 +4,34 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.interpreters import ad
 
-from jaxgpu._core.computations import Arrays, Computation, Gradient, Tangent
+from jaxgpu._core import jax_internals
+from jaxgpu._core.computations import Arrays, Computation, Gradient, Tangent, is_differentiable
 
 Bind = Callable[..., Arrays]
 
 
-def moving(tangents: Sequence[Any]) -> tuple[int, ...]:
-    """The places of the tangents that are not known to be zero."""
+def nonzero_indices(tangents: Sequence[Any]) -> tuple[int, ...]:
+    """The indices of the tangents that are not known to be zero."""
     return tuple(
-        place
-        for place, tangent in enumerate(tangents)
-        if not isinstance(tangent, ad.Zero) and tangent.dtype != jax.dtypes.float0
+        index
+        for index, tangent in enumerate(tangents)
+        if not jax_internals.is_symbolic_zero(tangent) and tangent.dtype != jax.dtypes.float0
     )
-
-
-def no_tangents(results: Arrays) -> list[Any]:
-    return [ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results]
 
 
 def jvp_rule(
     bind: Bind, primals: Arrays, tangents: Sequence[Any], computation: Computation, **params: Any
 ) -> tuple[Arrays, Sequence[Any]]:
-    results, places = bind(primals, computation=computation, **params), moving(tangents)
-    if not places or not jnp.issubdtype(results[0].dtype, jnp.inexact):
-        return results, no_tangents(results)
-    arrays = [*primals, *(tangents[place] for place in places)]
-    return results, bind(arrays, computation=Tangent(computation, places), **params)
+    results, indices = bind(primals, computation=computation, **params), nonzero_indices(tangents)
+    if not indices or not any(map(is_differentiable, results)):
+        return results, list(map(jax_internals.zero_tangent, results))
+    arrays = [*primals, *(tangents[index] for index in indices)]
+    computed = iter(bind(arrays, computation=Tangent(computation, indices), **params))
+    return results, [
+        next(computed) if is_differentiable(result) else jax_internals.zero_tangent(result)
+        for result in results
+    ]
 
 
 def transpose_rule(
@@ -43,28 +42,29 @@ def transpose_rule(
     batch_ndim: int,
     **params: Any,
 ) -> list[Any]:
-    linear = [place for place, array in enumerate(arrays) if ad.is_undefined_primal(array)]
-    if not isinstance(computation, Tangent) or linear[0] < len(arrays) - len(computation.places):
+    linear = [index for index, array in enumerate(arrays) if jax_internals.is_linear_input(array)]
+    if not isinstance(computation, Tangent) or linear[0] < len(arrays) - len(computation.indices):
         raise TypeError("jaxgpu's ops cannot be transposed directly; use jax.vjp")
     transposed: list[Any] = [None] * len(arrays)
-    if not moving(cotangents):
+    if not nonzero_indices(cotangents):
         return transposed
 
-    def axes_of_one(shape: tuple[int, ...]) -> set[int]:
-        return {axis for axis in range(batch_ndim) if shape[axis] == 1}
+    def shared_axes(array: Any) -> set[int]:
+        return {axis for axis in range(batch_ndim) if array.shape[axis] == 1}
 
-    count = len(arrays) - len(computation.places)
-    places = tuple(computation.places[place - count] for place in linear)
-    # Under `vmap`, a tangent may be shared where its primal is not, or the reverse.
-    shared = [axes_of_one(arrays[place].aval.shape) for place in linear]
-    fused = [axes & axes_of_one(arrays[i].shape) for axes, i in zip(shared, places, strict=True)]
+    count = len(arrays) - len(computation.indices)
+    indices = tuple(computation.indices[index - count] for index in linear)
+    # A gradient is summed over the axes along which its tangent is shared. The primitive sums over
+    # those where the primal is shared too. Under `vmap` there may be others, which are summed here.
+    shared = [shared_axes(jax_internals.linear_input_type(arrays[index])) for index in linear]
+    fused = [axes & shared_axes(arrays[i]) for axes, i in zip(shared, indices, strict=True)]
     summed = tuple(tuple(sorted(axis - batch_ndim for axis in axes)) for axes in fused)
     gradients = bind(
-        [*arrays[:count], *map(ad.instantiate_zeros, cotangents)],
+        [*arrays[:count], *map(jax_internals.instantiate_zeros, cotangents)],
         batch_ndim,
-        computation=Gradient(computation.of, count, places, summed),
+        computation=Gradient(computation.of, count, indices, summed),
         **params,
     )
-    for place, gradient, axes, done in zip(linear, gradients, shared, fused, strict=True):
-        transposed[place] = gradient.sum(tuple(axes - done), keepdims=True)
+    for index, gradient, axes, done in zip(linear, gradients, shared, fused, strict=True):
+        transposed[index] = gradient.sum(tuple(axes - done), keepdims=True)
     return transposed

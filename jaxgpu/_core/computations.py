@@ -1,7 +1,8 @@
 """What a primitive computes: an op, or a derivative of it of any order, in plain JAX.
 
 A derivative takes the operands of what it differentiates and then tangents or cotangents. It
-recomputes all else, so reverse mode saves only an op's inputs.
+recomputes all else, so reverse mode saves only an op's inputs. Integer and bool results have no
+tangents or cotangents, so derivatives leave them out.
 """
 
 import dataclasses
@@ -13,15 +14,16 @@ import jax
 import jax.numpy as jnp
 
 from jaxgpu._core import dtypes
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core.spec import OpSpec
 
 Arrays = Sequence[jax.Array]
-Samples = Sequence[jax.ShapeDtypeStruct]
+SampleTypes = Sequence[jax.ShapeDtypeStruct]
 
 
 class Result(NamedTuple):
     sample: jax.ShapeDtypeStruct
-    # The batch axes that it is summed over. They count from the last, so `vmap` leaves them alone.
+    # The batch axes that the result is summed over. They are negative, counted from the last batch
+    # axis, so that they stay valid when `vmap` adds a leading one.
     summed: tuple[int, ...] = ()
 
     def shape(self, batch: tuple[int, ...]) -> tuple[int, ...]:
@@ -29,7 +31,7 @@ class Result(NamedTuple):
         return (*kept, *self.sample.shape)
 
 
-def samples(arrays: Sequence[Any], batch_ndim: int) -> Samples:
+def sample_types(arrays: Sequence[Any], batch_ndim: int) -> SampleTypes:
     return [jax.ShapeDtypeStruct(array.shape[batch_ndim:], array.dtype) for array in arrays]
 
 
@@ -37,21 +39,25 @@ def batch_of(arrays: Sequence[Any], batch_ndim: int) -> tuple[int, ...]:
     return jnp.broadcast_shapes(*(array.shape[:batch_ndim] for array in arrays))
 
 
+def is_differentiable(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.inexact)
+
+
 def as_function_of(
-    function: Callable[[Arrays], Arrays], arrays: Arrays, places: Sequence[int]
+    function: Callable[[Arrays], Arrays], arrays: Arrays, indices: Sequence[int]
 ) -> Callable[..., Arrays]:
-    """`function` of the arrays at `places`, with the others held fixed."""
+    """The differentiable results of `function`, as a function of only the arrays at `indices`."""
 
     def partial(*varying: jax.Array) -> Arrays:
-        given = dict(zip(places, varying, strict=True))
-        return list(function([given.get(place, array) for place, array in enumerate(arrays)]))
+        given = dict(zip(indices, varying, strict=True))
+        results = function([given.get(index, array) for index, array in enumerate(arrays)])
+        return list(filter(is_differentiable, results))
 
     return partial
 
 
-def _map_over_batch(
-    function: Callable[..., jax.Array], batch_ndim: int, *arrays: jax.Array
-) -> jax.Array:
+def _map_over_batch(function: Callable[..., Any], batch_ndim: int, *arrays: jax.Array) -> Any:
+    """Nested `vmap`s, in which an axis of size 1 is shared rather than broadcast."""
     if batch_ndim == 0:
         return function(*arrays)
     (size,) = batch_of(arrays, 1)
@@ -64,68 +70,74 @@ def _map_over_batch(
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Forward:
-    kernel: Kernel
+    """The op itself, with its static options."""
+
+    spec: OpSpec
     static: tuple[tuple[str, Any], ...]
 
     def __repr__(self) -> str:
-        return f"{self.kernel.name}({', '.join(f'{k}={v}' for k, v in self.static)})"
+        return f"{self.spec.name}({', '.join(f'{k}={v}' for k, v in self.static)})"
 
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.static)
 
-    def results(self, operands: Samples) -> list[Result]:
-        return [Result(self.kernel.result(*operands, **self.options))]
+    def results(self, operands: SampleTypes) -> list[Result]:
+        return list(map(Result, jax.tree.leaves(self.spec.result(*operands, **self.options))))
 
     def evaluate(self, arrays: Arrays, batch: tuple[int, ...]) -> Arrays:
-        (result,) = self.results(samples(arrays, len(batch)))
-        shape = result.shape(batch)
-        if 0 in shape:
-            return [jnp.zeros(shape, result.sample.dtype)]
-        definition = functools.partial(self.kernel.definition, **self.options)
-        return [jnp.broadcast_to(_map_over_batch(definition, len(batch), *arrays), shape)]
+        results = self.results(sample_types(arrays, len(batch)))
+        shapes = [result.shape(batch) for result in results]
+        if all(0 in shape for shape in shapes):
+            return [jnp.zeros(result.shape(batch), result.sample.dtype) for result in results]
+        definition = functools.partial(self.spec.definition, **self.options)
+        values = jax.tree.leaves(_map_over_batch(definition, len(batch), *arrays))
+        return [jnp.broadcast_to(*pair) for pair in zip(values, shapes, strict=True)]
 
 
 @dataclasses.dataclass(frozen=True)
 class Tangent:
-    """Forward mode. The tangents of the operands at `places` follow the operands."""
+    """Forward mode. The tangents of the operands at `indices` follow the operands."""
 
     of: "Computation"
-    places: tuple[int, ...]
+    indices: tuple[int, ...]
 
-    def results(self, operands: Samples) -> list[Result]:
-        return self.of.results(operands[: -len(self.places)])
+    def results(self, operands: SampleTypes) -> list[Result]:
+        primals = self.of.results(operands[: -len(self.indices)])
+        return [result for result in primals if is_differentiable(result.sample)]
 
     def evaluate(self, arrays: Arrays, batch: tuple[int, ...]) -> Arrays:
-        operands, tangents = arrays[: -len(self.places)], arrays[-len(self.places) :]
-        # Under `vmap`, either of a pair may have an axis that the other lacks.
+        operands, tangents = arrays[: -len(self.indices)], arrays[-len(self.indices) :]
+        # Under `vmap`, a primal may be batched along an axis where its tangent is not, or the
+        # reverse, and `jax.jvp` needs them to have one shape.
         primals, tangents = zip(
-            *map(jnp.broadcast_arrays, (operands[place] for place in self.places), tangents),
+            *map(jnp.broadcast_arrays, (operands[index] for index in self.indices), tangents),
             strict=True,
         )
         function = functools.partial(self.of.evaluate, batch=batch)
-        return jax.jvp(as_function_of(function, operands, self.places), primals, tangents)[1]
+        return jax.jvp(as_function_of(function, operands, self.indices), primals, tangents)[1]
 
 
 @dataclasses.dataclass(frozen=True)
 class Gradient:
-    """Reverse mode, for the operands at `places`. Cotangents follow the `count` operands."""
+    """Reverse mode, for the operands at `indices`. The cotangents follow the operands."""
 
     of: "Computation"
-    count: int
-    places: tuple[int, ...]
-    # For each place, the batch axes along which the operand was shared.
+    operand_count: int
+    indices: tuple[int, ...]
+    # For each of `indices`, the batch axes along which that operand was shared.
     summed: tuple[tuple[int, ...], ...]
 
-    def results(self, operands: Samples) -> list[Result]:
-        return [Result(operands[i], axes) for i, axes in zip(self.places, self.summed, strict=True)]
+    def results(self, operands: SampleTypes) -> list[Result]:
+        pairs = zip(self.indices, self.summed, strict=True)
+        return [Result(operands[index], axes) for index, axes in pairs]
 
     def evaluate(self, arrays: Arrays, batch: tuple[int, ...]) -> Arrays:
-        operands, cotangents = arrays[: self.count], arrays[self.count :]
-        shapes = [result.shape(batch) for result in self.results(samples(arrays, len(batch)))]
-        primals = map(jnp.broadcast_to, (operands[place] for place in self.places), shapes)
+        operands, cotangents = arrays[: self.operand_count], arrays[self.operand_count :]
+        shapes = [result.shape(batch) for result in self.results(sample_types(arrays, len(batch)))]
+        primals = map(jnp.broadcast_to, (operands[index] for index in self.indices), shapes)
         function = functools.partial(self.of.evaluate, batch=batch)
-        results, pull_back = jax.vjp(as_function_of(function, operands, self.places), *primals)
+        results, pull_back = jax.vjp(as_function_of(function, operands, self.indices), *primals)
         return pull_back(
             [
                 jnp.broadcast_to(cotangent, result.shape).astype(result.dtype)
@@ -138,8 +150,8 @@ Computation = Forward | Tangent | Gradient
 
 
 def widened(computation: Computation) -> Computation:
-    """With float32 in place of a narrower float as the op's result, so that no sum is in that."""
+    """With float32 for a narrower float as the op's `dtype`, so that derivatives add up in it."""
     if not isinstance(computation, Forward):
         return dataclasses.replace(computation, of=widened(computation.of))
     static = ((k, dtypes.widened(v) if k == "dtype" else v) for k, v in computation.static)
-    return Forward(computation.kernel, tuple(static))
+    return Forward(computation.spec, tuple(static))

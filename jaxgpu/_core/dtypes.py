@@ -1,6 +1,5 @@
 """Pixel dtypes, their scales, and the rounding between them."""
 
-import functools
 from typing import Any
 
 import jax
@@ -24,7 +23,6 @@ def pixel_dtype(name: str, dtype: DTypeLike) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(checked)
 
 
-@functools.cache
 def is_float(dtype: DTypeLike) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
 
@@ -33,7 +31,6 @@ def has_kernels(*dtypes: np.dtype) -> bool:
     return all(dtype in KERNEL_DTYPES for dtype in dtypes)
 
 
-@functools.cache
 def is_whole_bytes(dtype: np.dtype) -> bool:
     """False for the 2-, 4- and 6-bit dtypes, which a GPU packs."""
     return dtype.kind == "b" or jax.dtypes.itemsize_bits(dtype) >= 8
@@ -44,7 +41,6 @@ def full_scale(dtype: np.dtype) -> int:
     return int(jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 1
 
 
-@functools.cache
 def compute_dtype(*dtypes: np.dtype) -> np.dtype:
     return jnp.dtype("float64" if jnp.dtype("float64") in dtypes else "float32")
 
@@ -55,9 +51,9 @@ def widened(dtype: np.dtype) -> np.dtype:
 
 
 def cast(array: Any, dtype: DTypeLike) -> Any:
-    """Spares an eager call JAX's `astype`, which takes as long as a dispatch even to do nothing."""
-    settled = array.dtype == dtype and not getattr(array, "weak_type", False)
-    return array if settled else array.astype(dtype)
+    """`astype`, except that an array that is already strongly typed as `dtype` is not copied."""
+    unchanged = array.dtype == dtype and not getattr(array, "weak_type", False)
+    return array if unchanged else array.astype(dtype)
 
 
 def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
@@ -66,7 +62,7 @@ def rescale(values: jax.Array, source: np.dtype, result: np.dtype) -> jax.Array:
 
 
 def resampled(values: jax.Array, source: np.dtype, result: np.dtype, nearest: bool) -> jax.Array:
-    """As `rescale`, except that the nearest pixel in its own dtype is a copy of its bits."""
+    """As `rescale`, except that nearest-neighbour sampling to the same dtype copies bits."""
     return values if nearest and source == result else rescale(values, source, result)
 
 
@@ -89,6 +85,6 @@ def narrow(values: Any, dtype: np.dtype) -> Any:
         )
     if int(high) <= limits.max:
         return xp.clip(values, low, high).astype(dtype)
-    # As a float, the largest integer has been rounded up, out of range.
+    # `high` is the largest integer rounded up to a float, so casting it would overflow.
     inside = xp.clip(values, low, np.nextafter(high, low)).astype(dtype)
     return xp.where(values >= high, dtype.type(limits.max), inside)

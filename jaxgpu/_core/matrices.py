@@ -6,30 +6,17 @@ and general solvers neither fuse nor give exact results for whole numbers.
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._core.jit import broadcasting
+
 # A matrix as rows of entries. An entry is a Python number or an array over the batch.
 Entries = Sequence[Sequence[Any]]
-
-
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
-
-def broadcasting(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Batches and precisions mix here by design, whatever the user's promotion settings are."""
-
-    @functools.wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-            return function(*args, **kwargs)
-
-    return wrapper
 
 
 def assemble(rows: Entries) -> jax.Array:
@@ -37,12 +24,13 @@ def assemble(rows: Entries) -> jax.Array:
     shape = len(rows), len(rows[0])
     flat = [entry for row in rows for entry in row]
     dtype = jnp.result_type(*flat)
-    places = np.arange(len(flat)).reshape(shape)
+    positions = np.arange(len(flat)).reshape(shape)
     varying = [isinstance(entry, jax.Array) or np.ndim(entry) > 0 for entry in flat]
     fixed = [0 if varies else entry for entry, varies in zip(flat, varying, strict=True)]
     matrix: Any = np.reshape(fixed, shape).astype(dtype)
-    for place in np.flatnonzero(varying):
-        matrix = jnp.where(places == place, flat[place][..., None, None], matrix)
+    # Selects broadcast and fuse, and take entries that are sharded in different ways.
+    for index in np.flatnonzero(varying):
+        matrix = jnp.where(positions == index, flat[index][..., None, None], matrix)
     return jnp.asarray(matrix)
 
 
@@ -61,17 +49,17 @@ def square(matrix: jax.Array) -> jax.Array:
 
 
 def product(left: jax.Array, right: jax.Array) -> jax.Array:
-    # Written out, it fuses with its neighbours, where a reduction would be a kernel of its own.
+    # An unrolled sum fuses with its neighbours. A reduction would be a launch of its own.
     terms = (left[..., :, k, None] * right[..., None, k, :] for k in range(left.shape[-1]))
     return functools.reduce(operator.add, terms)
 
 
-def _expand(rows: Entries, sign: int) -> Any:
+def _laplace_expansion(rows: Entries, sign: int) -> Any:
     """The determinant if `sign` is -1, and the permanent if it is 1."""
     if len(rows) == 1:
         return rows[0][0]
     terms = [
-        entry * _expand([[*row[:j], *row[j + 1 :]] for row in rows[1:]], sign)
+        entry * _laplace_expansion([[*row[:j], *row[j + 1 :]] for row in rows[1:]], sign)
         for j, entry in enumerate(rows[0])
     ]
     return functools.reduce(operator.add, terms[::2]) + sign * functools.reduce(
@@ -80,7 +68,9 @@ def _expand(rows: Entries, sign: int) -> Any:
 
 
 def _cofactor(rows: Entries, i: int, j: int) -> Any:
-    minor = _expand([[*row[:j], *row[j + 1 :]] for row in (*rows[:i], *rows[i + 1 :])], -1)
+    minor = _laplace_expansion(
+        [[*row[:j], *row[j + 1 :]] for row in (*rows[:i], *rows[i + 1 :])], -1
+    )
     return -minor if (i + j) % 2 else minor
 
 
@@ -93,7 +83,7 @@ def _largest(entries: Sequence[jax.Array]) -> jax.Array:
 @broadcasting
 def inverse(matrix: jax.Array) -> jax.Array:
     """The inverse of square matrices: all NaN, with zero gradient, where there is none."""
-    # Entry by entry, XLA makes one kernel of it all, where reductions would each take a launch.
+    # Written entry by entry, the inverse fuses into one kernel. Each reduction would be a launch.
     indices, last = range(matrix.shape[-1]), matrix.shape[-1] - 1
     rows = [[matrix[..., i, j] for j in indices] for i in indices]
     # Scaling rows by powers of two is exact, and keeps the determinant from under- or overflowing.
@@ -101,16 +91,16 @@ def inverse(matrix: jax.Array) -> jax.Array:
     rows = [[entry * scale for entry in row] for row, scale in zip(rows, scales, strict=True)]
     cofactors = [[_cofactor(rows, i, j) for j in indices] for i in indices]
     adjugate = [cofactors[i][j] * scales[i] for j in indices for i in indices]
-    # Expanding along the last row keeps that of an affine matrix exact.
+    # Expanding along the last row keeps the last row of an affine inverse exactly (0, 0, 1).
     determinant = dot(rows[last], cofactors[last])
     # A determinant within its own rounding error is zero. Without this, a singular matrix would
     # have an inverse on the platforms that fuse multiplication and addition.
-    terms = _expand([[abs(entry) for entry in row] for row in rows], 1)
+    terms = _laplace_expansion([[abs(entry) for entry in row] for row in rows], 1)
     regular = abs(determinant) > jnp.finfo(matrix.dtype).eps * terms
     regular &= jnp.isfinite(_largest(adjugate) / determinant)
-    # Each mask of `assemble` would be an argument of the launch, and a stack makes a slow kernel.
-    places = jnp.arange(len(adjugate)).reshape(matrix.shape[-2:])
-    cases = jnp.broadcast_arrays(places, *(entry[..., None, None] for entry in adjugate))
+    # Select by an iota: `assemble` would pass the kernel a mask an entry, and `stack` is slower.
+    positions = jnp.arange(len(adjugate)).reshape(matrix.shape[-2:])
+    cases = jnp.broadcast_arrays(positions, *(entry[..., None, None] for entry in adjugate))
     result = divide(jax.lax.select_n(*cases), determinant[..., None, None])
     return jnp.where(regular[..., None, None], result, jnp.nan)
 

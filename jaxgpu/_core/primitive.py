@@ -1,4 +1,4 @@
-"""The one function that turns a `Kernel` into a JAX primitive with all its rules.
+"""Turns an `OpSpec` into a JAX primitive with all its rules.
 
 Every operand of a primitive has `batch_ndim` leading axes, each of the batch's size or of size 1,
 and then the axes of one sample. Batch axes are never folded together, which would cost all-gathers.
@@ -8,55 +8,30 @@ The last `local_ndim` batch axes stay whole on each device, so broadcasting alon
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir, xla
 
-from jaxgpu._core import autodiff, lowering, settings, sharding
-from jaxgpu._core.computations import Arrays, Computation, Forward, samples
-from jaxgpu._core.kernel import Kernel
+from jaxgpu._core import autodiff, jax_internals, lowering, settings, sharding
+from jaxgpu._core.computations import Arrays, Computation, Forward, sample_types
+from jaxgpu._core.operands import Operand, batch_shape, check_limit
+from jaxgpu._core.spec import OpSpec
 
-primitives: dict[Kernel, Primitive] = {}
+# Takes `Operand`s and static options. Returns an array, or a tuple if the op has several results.
+Op = Callable[..., Any]
 
-
-class Operand(NamedTuple):
-    name: str  # As the user knows it.
-    array: jax.Array
-    rank: int  # Of one sample.
-
-    @property
-    def batch(self) -> tuple[int, ...]:
-        return self.array.shape[: self.array.ndim - self.rank]
+primitives: dict[OpSpec, jax_internals.Primitive] = {}
 
 
-def batch_shape(operands: Sequence[Operand]) -> tuple[int, ...]:
-    try:
-        return jnp.broadcast_shapes(*(operand.batch for operand in operands))
-    except ValueError:
-        shapes = dict.fromkeys(f"{each.name} {each.batch}" for each in operands if each.batch)
-        raise ValueError(f"leading axes must broadcast together; got {', '.join(shapes)}") from None
-
-
-def check_limit(what: str, count: Any, most: int, advice: str = "") -> None:
-    """`most` is a power of two, or one less. A symbolic count is left to the handler."""
-    if isinstance(count, int) and count > most:
-        power = f"2**{most.bit_length()} - 1" if most % 2 else f"2**{most.bit_length() - 1}"
-        raise ValueError(f"{what} is limited to {power}; got {count}{advice}")
-
-
-def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
-    """Returns a function of `Operand`s and static options that binds the new primitive."""
-    primitive = primitives[kernel] = Primitive(kernel.target)
-    primitive.multiple_results = True
+def define_primitive(spec: OpSpec) -> Op:
+    """Registers the op's primitive, and returns the function that binds it."""
+    primitive = primitives[spec] = jax_internals.new_primitive(spec.target)
 
     def bind(arrays: Arrays, batch_ndim: int, **params: Any) -> Arrays:
         return primitive.bind(*sharding.align(arrays, batch_ndim), batch_ndim=batch_ndim, **params)
 
     def abstract_eval(*avals: Any, computation: Computation, batch_ndim: int, **_: Any) -> Any:
-        results = computation.results(samples(avals, batch_ndim))
+        results = computation.results(sample_types(avals, batch_ndim))
         return [sharding.result_type(avals, batch_ndim, result) for result in results]
 
     def vmap_rule(
@@ -69,18 +44,20 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
         results = bind(arrays, batch_ndim + 1, **params)
         return results, [0] * len(results)
 
-    primitive.def_impl(functools.partial(xla.apply_primitive, primitive))
-    primitive.def_abstract_eval(abstract_eval)
-    batching.primitive_batchers[primitive] = vmap_rule
-    ad.primitive_jvps[primitive] = functools.partial(autodiff.jvp_rule, bind)
-    ad.primitive_transposes[primitive] = functools.partial(autodiff.transpose_rule, bind)
-    mlir.register_lowering(primitive, lowering.to_definition)
-    mlir.register_lowering(primitive, lowering.to_cuda, platform="cuda")
+    jax_internals.register_rules(
+        primitive,
+        abstract_eval=abstract_eval,
+        vmap=vmap_rule,
+        jvp=functools.partial(autodiff.jvp_rule, bind),
+        transpose=functools.partial(autodiff.transpose_rule, bind),
+        lowering=lowering.to_definition,
+        cuda_lowering=lowering.to_cuda,
+    )
 
-    def call(*operands: Operand, local_ndim: int = 0, **options: Any) -> jax.Array:
+    def op(*operands: Operand, local_ndim: int = 0, **options: Any) -> Any:
         batch = batch_shape(operands)
         batch_ndim = len(batch)
-        # The handlers' own limits, here for every platform and before anything is allocated.
+        # The handlers' limits are checked here too, so that every platform refuses the same calls.
         check_limit("the number of samples in a batch", math.prod(batch), 2**31 - 1)
         for operand in operands:
             for side in operand.array.shape[len(operand.batch) :]:
@@ -89,15 +66,14 @@ def define_primitive(kernel: Kernel) -> Callable[..., jax.Array]:
             jnp.expand_dims(operand.array, range(batch_ndim - len(operand.batch)))
             for operand in operands
         ]
-        (result,) = bind(
+        results = bind(
             arrays,
             batch_ndim,
-            computation=Forward(kernel, tuple(options.items())),
+            computation=Forward(spec, tuple(options.items())),
             local_ndim=local_ndim,
             plain=settings.plain_jax.value,
-            always_kernels=settings.always_kernels.value,
             exact_sums=settings.exact_sums.value,
         )
-        return result
+        return results[0] if len(results) == 1 else tuple(results)
 
-    return call
+    return op

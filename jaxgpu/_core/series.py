@@ -10,34 +10,32 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 
-from jaxgpu._core.autodiff import moving, no_tangents
+from jaxgpu._core import jax_internals
+from jaxgpu._core.autodiff import nonzero_indices
 from jaxgpu._core.computations import Arrays, as_function_of
 
-_primitive = Primitive("jaxgpu_series")
-_primitive.multiple_results = True
+_primitive = jax_internals.new_primitive("jaxgpu_series")
 
 
 def sum_of_terms(count: Any, term: Callable[[jax.Array], Arrays]) -> Arrays:
     """Adds up `term(n)`, a list of float arrays, for `n` below `count`.
 
-    Under `vmap` all take the largest count, so terms from `count` on must be zero.
+    Under `vmap` every sample runs to the largest count, so terms from `count` on must be zero.
     """
     traced = jax.make_jaxpr(term)(jax.ShapeDtypeStruct((), jnp.int32))
-    return _primitive.bind(count, *traced.consts, term=_Term(traced.jaxpr))
+    return _primitive.bind(count, *traced.consts, term=_Term(traced.jaxpr, traced.out_avals))
 
 
 class _Term:
     """A traced term, as a function of its number and of the arrays that it closed over."""
 
-    def __init__(self, jaxpr: Any) -> None:
+    def __init__(self, jaxpr: Any, results: Sequence[Any]) -> None:
         self.jaxpr = jaxpr
-        self.types = [jax.core.ShapedArray(v.aval.shape, v.aval.dtype) for v in jaxpr.outvars]
+        self.types = list(map(jax_internals.unsharded_type, results))
 
     def __call__(self, n: jax.Array, arrays: Arrays) -> Arrays:
-        return jax.core.eval_jaxpr(self.jaxpr, arrays, n)
+        return jax_internals.eval_jaxpr(self.jaxpr, arrays, n)
 
 
 def _loop(count: jax.Array, *arrays: jax.Array, term: _Term) -> Arrays:
@@ -58,32 +56,43 @@ def _vmap_rule(operands: Arrays, axes: Sequence[int | None], term: _Term) -> tup
 
 def _jvp_rule(primals: Arrays, tangents: Any, term: _Term) -> tuple[Arrays, Sequence[Any]]:
     count, *arrays = primals
-    sums, places = _primitive.bind(*primals, term=term), moving(tangents[1:])
-    if not places:
-        return sums, no_tangents(sums)
+    sums, indices = _primitive.bind(*primals, term=term), nonzero_indices(tangents[1:])
+    if not indices:
+        return sums, list(map(jax_internals.zero_tangent, sums))
 
     def tangent_term(n: jax.Array) -> Arrays:
-        function = as_function_of(functools.partial(term, n), arrays, places)
-        return jax.jvp(function, [arrays[i] for i in places], [tangents[1 + i] for i in places])[1]
+        function = as_function_of(functools.partial(term, n), arrays, indices)
+        varying = [arrays[i] for i in indices]
+        return jax.jvp(function, varying, [tangents[1 + i] for i in indices])[1]
 
     return sums, sum_of_terms(count, tangent_term)
 
 
 def _transpose_rule(cotangents: Any, count: jax.Array, *arrays: Any, term: _Term) -> list[Any]:
-    linear = {i: array.aval for i, array in enumerate(arrays) if ad.is_undefined_primal(array)}
+    linear = {
+        index: jax_internals.linear_input_type(array)
+        for index, array in enumerate(arrays)
+        if jax_internals.is_linear_input(array)
+    }
 
     def transposed_term(n: jax.Array) -> Arrays:
         function = as_function_of(functools.partial(term, n), arrays, list(linear))
         transposed = jax.linear_transpose(function, *linear.values())
-        return transposed(list(map(ad.instantiate_zeros, cotangents)))
+        return transposed(list(map(jax_internals.instantiate_zeros, cotangents)))
 
     sums = dict(zip(linear, sum_of_terms(count, transposed_term), strict=True))
     return [None, *map(sums.get, range(len(arrays)))]
 
 
-_primitive.def_impl(_loop)
-_primitive.def_abstract_eval(lambda *_, term: term.types)
-batching.primitive_batchers[_primitive] = _vmap_rule
-ad.primitive_jvps[_primitive] = _jvp_rule
-ad.primitive_transposes[_primitive] = _transpose_rule
-mlir.register_lowering(_primitive, mlir.lower_fun(_loop))
+def _lowering(ctx: Any, *values: Any, term: _Term) -> Any:
+    return jax_internals.lower_function(functools.partial(_loop, term=term), ctx, values)
+
+
+jax_internals.register_rules(
+    _primitive,
+    abstract_eval=lambda *_, term: term.types,
+    vmap=_vmap_rule,
+    jvp=_jvp_rule,
+    transpose=_transpose_rule,
+    lowering=_lowering,
+)

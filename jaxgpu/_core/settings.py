@@ -1,5 +1,7 @@
 """Switches that hold while an op is traced. They are part of the keys of JAX's caches."""
 
+from __future__ import annotations
+
 import os
 import re
 from contextlib import AbstractContextManager
@@ -9,9 +11,6 @@ import jax
 
 # Inside `with plain_jax(True):` ops lower to their definitions on every platform.
 plain_jax = jax.make_user_context(default_value=False)
-
-# Whether ops keep their kernels at the sizes where XLA's fusion is faster.
-always_kernels = jax.make_user_context(os.environ.get("JAXGPU_ALWAYS_KERNELS") == "1")
 
 
 def xla_is_deterministic(flags: str) -> bool:
@@ -28,5 +27,11 @@ def deterministic(enabled: bool = True) -> AbstractContextManager[Any]:
     Image gradients are then added up in fixed point, which takes longer and three times the memory.
     It is on from the start if `XLA_FLAGS` has `--xla_gpu_deterministic_ops`, which also covers the
     derivatives that run as plain JAX.
+
+    Example:
+        >>> with jg.deterministic():
+        ...     gradient = jax.grad(lambda x: jg.resize(x, (1, 1)).sum())(np.ones((2, 2, 1)))
+        >>> gradient[..., 0].tolist()
+        [[0.25, 0.25], [0.25, 0.25]]
     """
     return exact_sums(bool(enabled))

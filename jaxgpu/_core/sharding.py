@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxgpu._core import jax_internals
 from jaxgpu._core.computations import Result, batch_of
 
 
@@ -29,14 +29,14 @@ def align(arrays: Sequence[jax.Array], batch_ndim: int) -> list[jax.Array]:
     """Gives operands one sharding of the batch, whole samples, and the same varying mesh axes."""
     avals = [jax.typeof(array) for array in arrays]
     batch_spec = _batch_spec(avals, batch_ndim)
-    varying = frozenset().union(*(aval.mat.varying for aval in avals))
+    varying = frozenset().union(*map(jax_internals.varying_axes, avals))
     aligned = []
     for array, aval in zip(arrays, avals, strict=True):
         spec = [None if aval.shape[axis] == 1 else name for axis, name in enumerate(batch_spec)]
         spec += [None] * (aval.ndim - batch_ndim)
         if tuple(spec) != tuple(aval.sharding.spec):
             array = jax.reshard(array, NamedSharding(_mesh(avals), PartitionSpec(*spec)))
-        if missing := varying - aval.mat.varying:
+        if missing := varying - jax_internals.varying_axes(aval):
             array = jax.lax.pcast(array, tuple(missing), to="varying")
         aligned.append(array)
     return aligned
@@ -48,32 +48,22 @@ def result_type(avals: Sequence[Any], batch_ndim: int, result: Result) -> Any:
         None if axis in result.summed else name
         for axis, name in enumerate(_batch_spec(avals, batch_ndim), -batch_ndim)
     ]
-    return avals[0].update(
-        shape=result.shape(batch_of(avals, batch_ndim)),
-        dtype=result.sample.dtype,
-        weak_type=False,
-        sharding=NamedSharding(_mesh(avals), PartitionSpec(*spec, *[None] * result.sample.ndim)),
+    return jax_internals.updated_type(
+        avals[0],
+        result.shape(batch_of(avals, batch_ndim)),
+        result.sample.dtype,
+        NamedSharding(_mesh(avals), PartitionSpec(*spec, *[None] * result.sample.ndim)),
     )
 
 
-def is_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
-    """Whether XLA may split what is being lowered over several devices."""
-    context = ctx.module_context.axis_context
-    if isinstance(context, mlir.SPMDAxisContext):
-        return context.manual_axes != set(context.mesh.axis_names)
-    return context.num_devices > 1
+def can_split(*arrays: Any) -> bool:
+    """Whether a sharding rule can describe these arrays: it has no symbolic or zero sizes."""
+    return all(isinstance(size, int) and size for array in arrays for size in array.shape)
 
 
-def partitioning_attributes(
-    operands: Sequence[Any], results: Sequence[Any], batch_ndim: int
-) -> dict[str, Any]:
+def shardy_rule(operands: Sequence[Any], results: Sequence[Any], batch_ndim: int) -> str:
     """Lets XLA split a custom call along the batch axes, which all its arrays have in full."""
     avals = [*operands, *results]
-    attributes = {
-        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_ndim)})
-    }
-    if batch_ndim == 0:
-        return attributes
     # Shardy wants its factors named i to z, then z_1, z_2 and on.
     names = itertools.chain("ijklmnopqrstuvwxyz", (f"z_{n}" for n in itertools.count(1)))
     batch = {next(names): size for size in avals[-1].shape[:batch_ndim]}
@@ -82,8 +72,7 @@ def partitioning_attributes(
     inputs, outputs = ", ".join(factors[: len(operands)]), ", ".join(factors[len(operands) :])
     whole = {name: size for sample in samples for name, size in sample.items()}
     sizes = ", ".join(f"{name}={size}" for name, size in (batch | whole).items())
-    rule = (
+    return (
         f"#sdy.op_sharding_rule<({inputs})->({outputs}) {{{sizes}}} "
         f"need_replication={{{', '.join(whole)}}}, custom>"
     )
-    return attributes | {"sdy.sharding_rule": mlir.ir.Attribute.parse(rule)}

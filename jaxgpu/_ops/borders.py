@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-# Named as in `jnp.pad`. Exported modules store a border's place in this list.
+# Named as in `jnp.pad`. Exported modules store a border's index in this list.
 BORDERS = ("constant", "edge", "reflect", "symmetric", "wrap")
-# The next in that list, and not public: taps stop at the edge, and a centre beyond it is `fill`.
+# The border of `crop_resize` and `apply`, which is not public and has the next index. Taps stop at
+# the edge and are renormalised, and an output whose centre is beyond the edge is `fill`.
 TRIM = "trim"
 
 
@@ -17,7 +18,7 @@ def _period(extent: jax.Array, border: str) -> jax.Array:
 
 
 def equivalent_index(position: jax.Array, extent: Any, border: str) -> jax.Array:
-    """An int32 that folds as the finite whole number `position` does, as do its near neighbours."""
+    """Reduces a finite whole float to an int32 around which taps read the same pixels."""
     if border in ("constant", "edge", TRIM):
         return jnp.clip(position, -(2**30), 2**30).astype(jnp.int32)
     period = _period(jnp.asarray(extent, jnp.int32), border)

@@ -1,6 +1,7 @@
 """Converts between colour spaces and their layouts in memory."""
 
-import math
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax
@@ -8,20 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._core import dtypes, sources
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.padded import Padded
+from jaxgpu._batch.sample import Sample
+from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import ArrayLike, as_static_bool, check_choice
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.kernel import Kernel
-from jaxgpu._core.padded import Padded
+from jaxgpu._core.jit import jitted
 from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops import color_math
 from jaxgpu._ops.color_math import STANDARDS, Channels
 
-# Exported modules store a space's place in this list.
+# Exported modules store a space's index in this list.
 SPACES = ("rgb", "bgr", "rgba", "bgra", "gray", "ycbcr", "hsv", "lab", "nv12", "i420")
 
 
-class _Coding(NamedTuple):
+class _Encoding(NamedTuple):
+    """A colour space, and whether its YCbCr codes span the full range."""
+
     space: str
     full_range: bool
 
@@ -43,7 +49,6 @@ class _Coding(NamedTuple):
         )
 
 
-@remembered
 def convert_color(
     x: ArrayLike | Padded,
     src: str,
@@ -52,7 +57,7 @@ def convert_color(
     standard: str = "bt601",
     full_range: bool | None = None,
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> jax.Array | Padded:
     """Converts from any colour space to any other, in one pass.
 
     Args:
@@ -67,6 +72,11 @@ def convert_color(
 
     Returns:
         An array, or a `Padded` if `x` is one.
+
+    Example:
+        >>> red = np.uint8([[[255, 0, 0]]])
+        >>> jg.convert_color(red, "rgb", "ycbcr").tolist()
+        [[[76, 85, 255]]]
     """
     check_choice("src", src, SPACES)
     check_choice("dst", dst, SPACES)
@@ -74,22 +84,22 @@ def convert_color(
     if full_range is not None:
         full_range = as_static_bool("full_range", full_range)
     source, target = (
-        _Coding(space, space == "ycbcr" if full_range is None else full_range)
+        _Encoding(space, space == "ycbcr" if full_range is None else full_range)
         for space in (src, dst)
     )
     result_dtype = None if dtype is None else dtypes.pixel_dtype("dtype", dtype)
-    return _convert_color(sources.as_images(x), source, target, standard, result_dtype)
+    return _convert_color(as_batch("x", x), source, target, standard, result_dtype)
 
 
-@op_body(static_argnums=(1, 2, 3, 4))
+@jitted(static=("src", "dst", "standard", "dtype"))
 def _convert_color(
-    x: jax.Array | Padded, src: _Coding, dst: _Coding, standard: str, dtype: np.dtype | None
+    x: Batch, src: _Encoding, dst: _Encoding, standard: str, dtype: np.dtype | None
 ) -> jax.Array | Padded:
-    pixels, sizes = sources.unpack(x)
-    shape, own_dtype = pixels.array.shape, dtypes.pixel_dtype("x's dtype", pixels.array.dtype)
+    shape = (*x.shape, *x.require_slot(), x.channels)
+    own_dtype = dtypes.pixel_dtype("x's dtype", x.dtype)
     if shape[-1] != src.channels:
         raise ValueError(f"x must be [..., {src.channels}] in {src.space}; got shape {shape}")
-    if sizes and (src.subsampled or dst.subsampled):
+    if x.layout is Layout.PADDED and (src.subsampled or dst.subsampled):
         raise ValueError("x cannot be a Padded when src or dst is a 4:2:0 layout")
     if src.subsampled and (shape[-3] % 3 != 0 or shape[-2] % 2 != 0):
         raise ValueError(
@@ -101,10 +111,10 @@ def _convert_color(
     if dtype is None:
         needs_float = dst.space == "lab" and not dtypes.is_float(own_dtype)
         dtype = jnp.dtype("float32") if needs_float else own_dtype
-    for name, coding, given in (("x's dtype", src, own_dtype), ("dtype", dst, dtype)):
-        if coding.space == "lab" and not dtypes.is_float(given):
+    for name, encoding, given in (("x's dtype", src, own_dtype), ("dtype", dst, dtype)):
+        if encoding.space == "lab" and not dtypes.is_float(given):
             raise TypeError(f"{name} must be a float type, as lab is in CIE units; got {given}")
-    return sources.like(x, _bind(pixels, *sizes, src=src, dst=dst, standard=standard, dtype=dtype))
+    return x.bind_same_size(_color_op, src=src, dst=dst, standard=standard, dtype=dtype)
 
 
 def _read_frame(frame: jax.Array, space: str) -> Channels:
@@ -124,7 +134,7 @@ def _write_frame(ycbcr: Channels, space: str) -> jax.Array:
     return jnp.concatenate([ycbcr[0], chroma])[..., None]
 
 
-def _to_rgb(channels: Channels, src: _Coding, standard: str) -> Channels:
+def _to_rgb(channels: Channels, src: _Encoding, standard: str) -> Channels:
     match src.model:
         case "bgr":
             return channels[::-1]
@@ -140,7 +150,7 @@ def _to_rgb(channels: Channels, src: _Coding, standard: str) -> Channels:
     return channels
 
 
-def _from_rgb(rgb: Channels, dst: _Coding, standard: str, dtype: np.dtype) -> Channels:
+def _from_rgb(rgb: Channels, dst: _Encoding, standard: str, dtype: np.dtype) -> Channels:
     match dst.model:
         case "bgr":
             return rgb[::-1]
@@ -161,13 +171,15 @@ def _definition(
     x: jax.Array,
     sizes: jax.Array | None = None,
     *,
-    src: _Coding,
-    dst: _Coding,
+    layout: Layout,
+    src: _Encoding,
+    dst: _Encoding,
     standard: str,
     dtype: np.dtype,
 ) -> jax.Array:
-    # Zeroed first as well, so that garbage in the padding cannot reach a gradient.
-    values = sources.zero_padding(x, sizes).astype(dtypes.compute_dtype(x.dtype, dtype))
+    image = Sample(x, sizes, layout)
+    # The input's padding is zeroed too, so that a NaN in it cannot reach a gradient.
+    values = image.zero_padding(x).astype(dtypes.compute_dtype(x.dtype, dtype))
     values = values / dtypes.full_scale(x.dtype)
     stored = _read_frame(values, src.space) if src.subsampled else jnp.unstack(values, axis=-1)
     color, alpha = stored[:3], stored[3:] or [jnp.ones_like(stored[0])]
@@ -177,11 +189,11 @@ def _definition(
         values = _write_frame(color, dst.space)
     else:
         values = jnp.stack([*color, *alpha][: dst.channels], axis=-1)
-    return sources.zero_padding(dtypes.narrow(values * dtypes.full_scale(dtype), dtype), sizes)
+    return image.zero_padding(dtypes.narrow(values * dtypes.full_scale(dtype), dtype))
 
 
 def _result(
-    x: jax.ShapeDtypeStruct, *_: Any, src: _Coding, dst: _Coding, standard: str, dtype: np.dtype
+    x: jax.ShapeDtypeStruct, *_: Any, src: _Encoding, dst: _Encoding, dtype: np.dtype, **__: Any
 ) -> jax.ShapeDtypeStruct:
     height = x.shape[0] // 3 * 2 if src.subsampled else x.shape[0]
     rows = height // 2 * 3 if dst.subsampled else height
@@ -189,11 +201,18 @@ def _result(
 
 
 def _attributes(
-    x: jax.ShapeDtypeStruct, *_: Any, src: _Coding, dst: _Coding, standard: str, dtype: np.dtype
+    x: jax.ShapeDtypeStruct,
+    *_: Any,
+    layout: Layout,
+    src: _Encoding,
+    dst: _Encoding,
+    standard: str,
+    dtype: np.dtype,
 ) -> dict[str, Any] | None:
     if not dtypes.has_kernels(x.dtype, dtype):
         return None
     return {
+        "layout": layout.attribute,
         "src": np.int32(SPACES.index(src.space)),
         "dst": np.int32(SPACES.index(dst.space)),
         "src_full_range": src.full_range,
@@ -203,27 +222,6 @@ def _attributes(
     }
 
 
-def _fused_pixels(
-    x: jax.ShapeDtypeStruct, *sizes: Any, src: _Coding, dst: _Coding, dtype: np.dtype, **_: Any
-) -> float:
-    """XLA falls behind on narrow elements and on much arithmetic, and nowhere else."""
-    if sizes or dst.subsampled:
-        return 0
-    if src.space in ("rgb", "bgr") and x.dtype == dtype:
-        if dst.space == "gray" and dtype.itemsize > 1:
-            return math.inf
-        if dst.space != "lab" and dtype.itemsize > 2:
-            return 2**22
-    return 2**19
-
-
-_bind = define_primitive(
-    Kernel(
-        "convert_color",
-        _definition,
-        _result,
-        _attributes,
-        broadcasts=False,
-        fused_pixels=_fused_pixels,
-    )
+_color_op = define_primitive(
+    OpSpec("convert_color", _definition, _result, _attributes, broadcasts=False)
 )

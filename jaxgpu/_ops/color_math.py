@@ -55,7 +55,7 @@ def rgb_to_hsv(rgb: Channels, hue_limit: float = 1) -> Channels:
     sixths = _ratio_or_zero(rise, chroma)
     hue = jnp.where(red, sixths, jnp.where(green, sixths + 2, sixths + 4)) / 6
     hue = jnp.where(hue < 0, hue + 1, hue)
-    # Subtracting, where a constant would do, keeps the derivative.
+    # `hue - stop_gradient(hue)` is 0, but keeps the derivative that a constant would lose.
     hue = jnp.where(hue >= hue_limit, hue - jax.lax.stop_gradient(hue), hue)
     return [hue, _ratio_or_zero(chroma, value), value]
 

@@ -1,37 +1,48 @@
 """Paints over a box of each image. It is plain JAX, which XLA fuses with whatever follows."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch
+from jaxgpu._batch.padded import Padded
+from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, batch_shape
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand, batch_shape
 
 
-@remembered
-def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> Any:
+def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> jax.Array | Padded:
     """Sets the pixels whose centres are in each image's box to `fill`.
 
     Args:
         x: `[..., H, W, C]` of any dtype, or a `Padded`.
         box: `[..., 4]` of `(x0, y0, x1, y1)`. An empty or reversed one erases nothing.
         fill: A scalar or `[..., C]`, in the input's scale.
+
+    Example:
+        >>> jg.erase(np.ones((2, 3, 1), np.uint8), [1, 0, 3, 1], fill=7)[..., 0].tolist()
+        [[1, 7, 7], [1, 1, 1]]
     """
-    x = sources.as_images(x)
-    fill = dtypes.narrow(arguments.as_array("fill", fill), sources.dtype_of(x))
-    return _erase(x, arguments.as_boxes("box", box), fill)
+    batch = as_batch("x", x)
+    value = dtypes.narrow(arguments.as_array("fill", fill), batch.dtype)
+    return _erase(batch, arguments.as_boxes("box", box), value)
 
 
-@op_body()
-@matrices.broadcasting
-def _erase(x: jax.Array | Padded, box: jax.Array, fill: jax.Array) -> Any:
-    pixels, sizes = sources.unpack(x)
-    color = arguments.per_channel("fill", fill, pixels.array.shape[-1])
-    batch_shape([pixels, Operand("box", box, 1), color])
-    inside = sources.in_box(box, pixels.array.shape[-3:-1])
-    erased = jnp.where(inside, color.array[..., None, None, :], pixels.array)
-    return sources.like(x, sources.zero_padding(erased, sizes[0].array if sizes else None))
+@jitted()
+def _erase(x: Batch, box: jax.Array, fill: jax.Array) -> jax.Array | Padded:
+    size, color = x.require_slot(), arguments.per_channel("fill", fill, x.channels)
+    batch_shape([Operand("x", x.data, 3), Operand("box", box, 1), color])
+    erased = jnp.where(in_box(box, size), color.array[..., None, None, :], x.data)
+    return x.like(x.zero_padding(erased))
+
+
+def in_box(box: jax.Array, size: Sequence[int]) -> jax.Array:
+    """`[..., h, w, 1]` flags for the pixels whose centres are in `[..., 4]` boxes."""
+    x0, y0, x1, y1 = jnp.unstack(box[..., None, None, None, :], axis=-1)
+    y, x, _ = (index + 0.5 for index in jnp.indices((*size, 1), box.dtype, sparse=True))
+    return (x >= x0) & (x < x1) & (y >= y0) & (y < y1)

@@ -1,26 +1,33 @@
 """Mirrors images and volumes, sample by sample."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxgpu._core import dtypes, sources
-from jaxgpu._core.arguments import ArrayLike, as_flags
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.kernel import Kernel
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.padded import Padded
+from jaxgpu._batch.sample import Sample
+from jaxgpu._core import arguments, dtypes
+from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import OpSpec
+
+_AXES = ("depthwise", "vertical", "horizontal")
 
 
-@remembered
 def flip(
     x: ArrayLike | Padded,
     *,
     horizontal: ArrayLike | None = None,
     vertical: ArrayLike | None = None,
     depthwise: ArrayLike | None = None,
-) -> Any:
+) -> jax.Array | Padded:
     """Mirrors each sample along the axes whose flag is set for it, copying bits.
 
     Args:
@@ -31,24 +38,27 @@ def flip(
 
     Returns:
         An array, or a `Padded` if `x` is one.
+
+    Example:
+        >>> rows = np.arange(6).reshape(2, 1, 3, 1)
+        >>> jg.flip(rows, horizontal=[True, False]).squeeze().tolist()
+        [[2, 1, 0], [3, 4, 5]]
     """
-    named = {"depthwise": depthwise, "vertical": vertical, "horizontal": horizontal}
-    flags = [None if flag is None else as_flags(name, flag) for name, flag in named.items()]
-    if all(flag is None for flag in flags):
+    given = depthwise, vertical, horizontal
+    if all(flag is None for flag in given):
         raise ValueError("flip needs at least one of horizontal, vertical and depthwise")
-    if depthwise is not None and isinstance(x, Padded):
-        raise ValueError("depthwise needs a volume, but x is a Padded batch of images")
-    return _flip(sources.as_images(x), *flags)
-
-
-@op_body()
-def _flip(x: jax.Array | Padded, *flags: jax.Array | None) -> jax.Array | Padded:
-    pixels, sizes = sources.unpack(x, rank=3 if flags[0] is None else 4)
-    operands = [
-        Operand(name, jnp.zeros((), bool) if flag is None else flag, 0)
-        for name, flag in zip(("depthwise", "vertical", "horizontal"), flags, strict=True)
+    flags = [
+        arguments.as_flags(name, False if flag is None else flag)
+        for name, flag in zip(_AXES, given, strict=True)
     ]
-    return sources.like(x, _bind(pixels, *operands, *sizes))
+    volume = depthwise is not None
+    return _flip(as_batch("x", x, volume=volume), flags, volume)
+
+
+@jitted(static=("volume",))
+def _flip(x: Batch, flags: list[jax.Array], volume: bool) -> jax.Array | Padded:
+    operands = [Operand(name, flag, 0) for name, flag in zip(_AXES, flags, strict=True)]
+    return x.bind_same_size(_flip_op, *operands, volume=volume)
 
 
 def _definition(
@@ -57,31 +67,27 @@ def _definition(
     vertical: jax.Array,
     horizontal: jax.Array,
     sizes: jax.Array | None = None,
+    *,
+    layout: Layout,
+    volume: bool,
 ) -> jax.Array:
-    if sizes is None:
-        for axis, flag in zip(
-            (-2, -3, -4)[: x.ndim - 1], (horizontal, vertical, depthwise), strict=False
-        ):
+    image = Sample(x, sizes, layout)
+    flags = (depthwise, vertical, horizontal) if volume else (vertical, horizontal)
+    for axis, (flag, extent) in enumerate(zip(flags, image.extents, strict=True)):
+        if layout is Layout.DENSE:
             x = jnp.where(flag, jnp.flip(x, axis), x)
-        return x
-    for axis, (flag, size) in enumerate(
-        zip((vertical, horizontal), sources.Sample(x, sizes).extents, strict=True)
-    ):
-        index = jnp.arange(x.shape[axis], dtype=jnp.int32)
-        x = jnp.take(x, jnp.where(flag, size - 1 - index, index), axis, mode="clip")
-    return sources.zero_padding(x, sizes)
+        else:
+            index = jnp.arange(x.shape[axis], dtype=jnp.int32)
+            x = jnp.take(x, jnp.where(flag, extent - 1 - index, index), axis, mode="clip")
+    return image.zero_padding(x)
 
 
-def _attributes(x: jax.ShapeDtypeStruct, *_: Any) -> dict[str, Any] | None:
-    return {"volume": x.ndim == 4} if dtypes.is_whole_bytes(x.dtype) else None
+def _attributes(
+    x: jax.ShapeDtypeStruct, *_: Any, layout: Layout, volume: bool
+) -> dict[str, Any] | None:
+    if not dtypes.is_whole_bytes(x.dtype):
+        return None
+    return {"layout": layout.attribute, "volume": volume}
 
 
-def _fused_pixels(x: jax.ShapeDtypeStruct, *flags_and_sizes: Any) -> int:
-    # XLA may take narrow floats through float32, which drops the payload of a NaN.
-    keeps_bits = not dtypes.is_float(x.dtype) or x.dtype.itemsize >= 4
-    return 2**19 if keeps_bits and x.shape[-1] in (1, 2, 3, 4) and len(flags_and_sizes) == 3 else 0
-
-
-_bind = define_primitive(
-    Kernel("flip", _definition, lambda x, *_: x, _attributes, fused_pixels=_fused_pixels)
-)
+_flip_op = define_primitive(OpSpec("flip", _definition, lambda x, *_, **__: x, _attributes))

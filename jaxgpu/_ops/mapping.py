@@ -1,4 +1,4 @@
-"""Takes the centres of a result's pixels to source points by a matrix, and reads those."""
+"""Where a matrix takes the centres of a result's pixels, and how much it shrinks there."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxgpu._core import matrices
-from jaxgpu._core.sources import Sample
-from jaxgpu._ops.point_sampling import sample_points
 
 _MAX_SHRINK = 16
 
@@ -21,13 +19,13 @@ def source_points(matrix: jax.Array, size: Sequence[int]) -> tuple[list[jax.Arra
     if len(mapped) == len(size):
         return mapped, 1
     *mapped, w = mapped
-    # What is not finite is kept out of the quotients, and so out of their derivatives.
+    # Masking before the division keeps infinities and NaNs out of its derivatives.
     defined = jnp.isfinite(w) & jnp.isfinite(jnp.stack([each / w for each in mapped])).all(0)
     w = jnp.where(defined, w, 1)
     return [jnp.where(defined, jnp.where(defined, each, 0) / w, jnp.nan) for each in mapped], w
 
 
-def _shrink_factors(matrix: jax.Array, points: Sequence[jax.Array], w: Any) -> list[jax.Array]:
+def shrink_factors(matrix: jax.Array, points: Sequence[jax.Array], w: Any) -> list[jax.Array]:
     """How far each source coordinate moves from a pixel to the next, at least 1."""
     matrix = matrices.square(jnp.where(jnp.isfinite(matrix), matrix, 0))
     factors = []
@@ -40,17 +38,3 @@ def _shrink_factors(matrix: jax.Array, points: Sequence[jax.Array], w: Any) -> l
         limit = jnp.where(squared < 2, 1, _MAX_SHRINK**2).astype(point.dtype)
         factors.append(jnp.sqrt(jnp.where(widened, squared, limit)))
     return factors
-
-
-def sample_by_matrix(
-    image: Sample,
-    matrix: jax.Array,
-    size: Sequence[int],
-    fill: jax.Array,
-    antialias: bool,
-    method: str,
-    border: str,
-) -> jax.Array:
-    points, w = source_points(matrix, size)
-    widths = _shrink_factors(matrix, points, w)[::-1] if antialias else None
-    return sample_points(image, points[::-1], fill, widths, method=method, border=border)

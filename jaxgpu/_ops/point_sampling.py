@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxgpu._core import dtypes
+from jaxgpu._batch.sample import Sample
 from jaxgpu._core.series import sum_of_terms
-from jaxgpu._core.sources import Sample
-from jaxgpu._ops import borders, filters
+from jaxgpu._ops import borders
+from jaxgpu._ops.taps import METHODS as ALL_METHODS
+from jaxgpu._ops.taps import RADII, tap_range, tap_weight, weighted
 
-METHODS = filters.METHODS[:4]
+METHODS = ALL_METHODS[:4]
 
 
 class _Tap(NamedTuple):
@@ -31,7 +31,7 @@ class _Tap(NamedTuple):
 class _Axis(NamedTuple):
     """The taps of every point along one axis."""
 
-    # The most that any point has. It is traced if the filter is widened.
+    # The largest number of taps of any point. It is traced if the filter is widened.
     count: Any
     tap: Callable[[Any], _Tap]
     # Whether any of a point's taps reads the image.
@@ -53,7 +53,7 @@ def _touches(first: jax.Array, last: jax.Array, extent: Any, border: str) -> jax
     return (last >= 0) & (first < extent) if border == "constant" else jnp.ones_like(first, bool)
 
 
-def _narrow_axis(position: jax.Array, extent: Any, method: str, border: str) -> _Axis:
+def _fixed_width_axis(position: jax.Array, extent: Any, method: str, border: str) -> _Axis:
     shifted = position if method == "nearest" else position - 0.5
     whole = jnp.floor(shifted)
     weights = _weights(shifted - whole, method)
@@ -65,20 +65,20 @@ def _narrow_axis(position: jax.Array, extent: Any, method: str, border: str) -> 
     )
 
 
-def _wide_axis(
+def _widened_axis(
     position: jax.Array, width: jax.Array, extent: Any, method: str, border: str
 ) -> _Axis:
     whole = jnp.floor(position - 0.5)
     fraction = position - 0.5 - whole
     base = borders.equivalent_index(whole, extent, border)
-    first, last = filters.taps_around(fraction, filters.RADII[method] * width)
-    # PyTorch's cubic repeats the edge instead.
+    first, last = tap_range(fraction, RADII[method] * width)
+    # Under `trim` taps stop at the edge, except for PyTorch's cubic, which repeats the edge.
     if border == borders.TRIM and method != "cubic-pytorch":
         first, last = jnp.maximum(first, -base), jnp.minimum(last, extent - 1 - base)
 
     def tap(n: Any) -> _Tap:
         offset = jnp.minimum(first + n, last)
-        weight = filters.weigh(method, offset.astype(fraction.dtype) - fraction, width)
+        weight = tap_weight(method, offset.astype(fraction.dtype) - fraction, width)
         weight = jnp.where(first + n <= last, weight, 0)
         return _Tap(*borders.fold_index(base + offset, extent, border), weight)
 
@@ -109,12 +109,13 @@ def sample_points(
         and method.startswith("cubic")
         and (len(positions) == 3 or border == borders.TRIM)
     ):
-        # The loop renormalises, and written out, 64 taps would take long to compile.
+        # Use the loop of the widened filter: `trim` needs its renormalisation, and a volume's 64
+        # taps would be slow to compile unrolled.
         widths = [jnp.ones_like(position) for position in positions]
     axes = [
-        _narrow_axis(positions[i], extent, method, border)
+        _fixed_width_axis(positions[i], extent, method, border)
         if widths is None
-        else _wide_axis(positions[i], widths[i], extent, method, border)
+        else _widened_axis(positions[i], widths[i], extent, method, border)
         for i, extent in enumerate(image.extents)
     ]
     has_source = _all([has_source, *(axis.touches for axis in axes)])[..., None]
@@ -128,7 +129,7 @@ def sample_points(
     def term(numbers: Sequence[Any]) -> list[jax.Array]:
         taps = [axis.tap(n) for axis, n in zip(axes, numbers, strict=True)]
         weight = functools.reduce(operator.mul, [tap.weight[..., None] for tap in taps])
-        return [filters.weighted(weight, read(taps)), weight]
+        return [weighted(weight, read(taps)), weight]
 
     counts = [axis.count for axis in axes]
     if method == "nearest":
@@ -137,31 +138,13 @@ def sample_points(
         terms = [term(numbers)[0] for numbers in itertools.product(*map(range, counts))]
         values = functools.reduce(operator.add, terms)
     else:
-        total, weights = sum_of_terms(math.prod(counts), lambda n: term(_digits(n, counts)))
+        total, weights = sum_of_terms(math.prod(counts), lambda n: term(_unravel(n, counts)))
         values = total / jnp.where(has_source, weights, 1)
     return jnp.where(has_source, values, fill)
 
 
-def attributes(
-    x: jax.ShapeDtypeStruct, points: Any, *_: Any, method: str, border: str, dtype: np.dtype
-) -> dict[str, Any] | None:
-    """Those of the handlers that sample at `points`, an array of them or a matrix."""
-    if not dtypes.has_kernels(points.dtype) or not dtypes.is_whole_bytes(x.dtype):
-        return None
-    return {
-        "method": np.int32(METHODS.index(method)),
-        "border": np.int32((*borders.BORDERS, borders.TRIM).index(border)),
-    }
-
-
-def fused_pixels(x: Any, points: Any, fill: Any, *sizes: Any, method: str, **_: Any) -> int:
-    """With so few, the kernels' set-up takes longer than all of XLA's gathers."""
-    is_image = x.ndim == 3 and x.shape[-1] in (1, 2, 3, 4) and not sizes
-    return 2**16 if is_image and method == "linear" else 0
-
-
-def _digits(number: jax.Array, bases: Sequence[jax.Array]) -> list[jax.Array]:
-    """The first digit has no limit, so that numbers beyond the last tap stay beyond it."""
+def _unravel(number: jax.Array, bases: Sequence[jax.Array]) -> list[jax.Array]:
+    """As `unravel_index`, but unclipped, so that a number past the last tap stays past it."""
     digits = []
     for base in bases[:0:-1]:
         number, digit = jnp.divmod(number, base)

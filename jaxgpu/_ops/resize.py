@@ -1,33 +1,33 @@
 """Resizes images, or boxes in them, and normalises the result in the same pass."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._core import arguments, dtypes, matrices, sources
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.packed import Packed
+from jaxgpu._batch.padded import Padded
+from jaxgpu._batch.sample import Sample, resampled_type
+from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
-from jaxgpu._core.packed import Packed
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
-from jaxgpu._ops import borders, levels, separable
-from jaxgpu._ops.filters import METHODS, Span, box_filter, canonical
+from jaxgpu._core.handlers import gradient_threads
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import GradientSpec, OpSpec
+from jaxgpu._ops import borders, separable
+from jaxgpu._ops.levels import Levels, as_levels, to_result
+from jaxgpu._ops.taps import METHODS, Span, box_filter, canonical_filter
 
 FITS = ("stretch", "pad", "crop")
 
 
-class _Options(NamedTuple):
-    size: tuple[int, ...]
-    method: str
-    antialias: bool
-    dtype: np.dtype
-
-
-@remembered
 def resize(
     x: ArrayLike | Padded | Packed,
     size: tuple[int, int],
@@ -54,13 +54,19 @@ def resize(
         mean: A scalar or `[..., C]` in the 0..1 scale, subtracted last.
         std: Likewise, and divided by.
         dtype: The result's. By default the input's, or float32 with `mean` or `std`.
+
+    Example:
+        >>> photos = np.full((2, 6, 8, 3), 255, np.uint8)
+        >>> small = jg.resize(photos, (4, 4), fit="pad", mean=0.5, std=0.5, dtype="bfloat16")
+        >>> small.shape, small.dtype.name, float(small[0, 2, 2, 0])
+        ((2, 4, 4, 3), 'bfloat16', 1.0)
     """
     arguments.check_choice("fit", fit, FITS)
-    x = sources.as_images(x)
-    return _resize(x, fit, *_check(x, size, method, antialias, fill, mean, std, dtype))
+    batch, options = as_batch("x", x), _filter_options(size, method, antialias)
+    levels = as_levels(batch, fill, mean, std, dtype, nearest=method == "nearest")
+    return _resize(batch, levels, fit=fit, **options)
 
 
-@remembered
 def crop_resize(
     x: ArrayLike | Padded | Packed,
     box: ArrayLike,
@@ -88,30 +94,24 @@ def crop_resize(
         flip: A bool, or an array of them, to mirror results horizontally.
 
     The other arguments are those of `resize`.
+
+    Example:
+        >>> row = np.uint8([10, 20, 30, 40]).reshape(1, 4, 1)
+        >>> boxes = [[0, 0, 2, 1], [1, 0, 3, 1]]
+        >>> jg.crop_resize(row, boxes, (1, 2), flip=[False, True]).squeeze().tolist()
+        [[10, 20], [30, 20]]
     """
-    x, box = sources.as_images(x), arguments.as_boxes("box", box)
-    flags = None if flip is False else arguments.as_flags("flip", flip)
-    return _crop_resize(x, box, flags, *_check(x, size, method, antialias, fill, mean, std, dtype))
+    batch, options = as_batch("x", x), _filter_options(size, method, antialias)
+    boxes, flags = arguments.as_boxes("box", box), arguments.as_flags("flip", flip)
+    levels = as_levels(batch, fill, mean, std, dtype, nearest=method == "nearest")
+    return bind_resize(batch, boxes, flags, levels, **options)
 
 
-def _check(
-    x: sources.Images,
-    size: Any,
-    method: str,
-    antialias: bool,
-    fill: ArrayLike,
-    mean: ArrayLike | None,
-    std: ArrayLike | None,
-    dtype: DTypeLike | None,
-) -> tuple[Any, _Options]:
-    """Returns the rows of `fill`, `mean` and `std`, and the static options."""
+def _filter_options(size: Any, method: str, antialias: bool) -> dict[str, Any]:
     arguments.check_choice("method", method, METHODS)
-    rows, result_dtype = levels.check(x, method == "nearest", fill, mean, std, dtype)
-    if isinstance(rows, np.ndarray) and np.ndim(fill) == 0 and not levels.normalises(mean, std):
-        # XLA would launch a kernel to make a constant of one value repeated.
-        rows = rows[..., :1]
-    sides = arguments.as_sampled_size(size)
-    return rows, _Options(sides, *canonical(method, antialias), result_dtype)
+    method, antialias = canonical_filter(method, antialias)
+    sides = arguments.as_sampled_size("size", size)
+    return {"size": sides, "method": method, "antialias": antialias}
 
 
 def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: str) -> jax.Array:
@@ -128,33 +128,41 @@ def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: 
     return jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
 
 
-@op_body(static_argnums=(1, 3))
-def _resize(x: sources.Images, fit: str, rows: jax.Array, options: _Options) -> Any:
-    dtype = dtypes.compute_dtype(sources.dtype_of(x), options.dtype)
-    height, width = (jnp.asarray(side).astype(dtype) for side in sources.sizes_of(x))
-    return _crop_resize(x, fitted_box(height, width, options.size, fit), None, rows, options)
+@jitted(static=("fit", "size", "method", "antialias"))
+def _resize(x: Batch, levels: Levels, *, fit: str, **options: Any) -> jax.Array:
+    dtype = dtypes.compute_dtype(x.dtype, levels.dtype)
+    height, width = (jnp.asarray(side).astype(dtype) for side in x.extents())
+    box = fitted_box(height, width, options["size"], fit)
+    return bind_resize(x, box, np.False_, levels, **options)
 
 
-@op_body(static_argnums=4)
-def _crop_resize(
-    x: sources.Images,
+@jitted(static=("size", "method", "antialias"))
+def bind_resize(
+    x: Batch,
     box: jax.Array,
-    flip: jax.Array | None,
-    rows: jax.Array,
-    options: _Options,
-) -> Any:
-    box = box.astype(dtypes.compute_dtype(sources.dtype_of(x), options.dtype))
-    parameters = [
-        Operand("box", box, 1),
-        Operand("flip", jnp.zeros((), bool) if flip is None else flip, 0),
-        Operand("fill, mean and std", rows, 2),
-    ]
-    return sources.sample_from(x, _bind, parameters, **options._asdict())
-
-
-def _nearest(
-    image: sources.Sample, spans: list[Span], size: tuple[int, int], fill: jax.Array
+    flip: Any,
+    levels: Levels,
+    *,
+    size: tuple[int, ...],
+    method: str,
+    antialias: bool,
 ) -> jax.Array:
+    """`crop_resize` of arguments that are already checked."""
+    arguments.check_sampled_sides("x", x.slot or ())
+    return x.bind(
+        _resize_op,
+        Operand("box", box.astype(dtypes.compute_dtype(x.dtype, levels.dtype)), 1),
+        Operand("flip", flip, 0),
+        levels.operand,
+        size=size,
+        method=method,
+        antialias=antialias,
+        normalize=levels.normalize,
+        dtype=levels.dtype,
+    )
+
+
+def _nearest(image: Sample, spans: list[Span], size: tuple[int, int], fill: jax.Array) -> jax.Array:
     if 0 in image.pixels.shape:
         return jnp.broadcast_to(fill, (*size, *fill.shape))
     (rows, live_rows), (columns, live_columns) = (
@@ -174,12 +182,14 @@ def _definition(
     rows: jax.Array,
     sizes: jax.Array | None = None,
     *,
+    layout: Layout,
     size: tuple[int, int],
     method: str,
     antialias: bool,
+    normalize: bool,
     dtype: np.dtype,
 ) -> jax.Array:
-    image, rows = sources.Sample(x, sizes), jnp.broadcast_to(rows, (len(rows), x.shape[-1]))
+    image, rows = Sample(x, sizes, layout), jnp.broadcast_to(rows, (len(rows), x.shape[-1]))
     spans = [Span.between(box[1::2]), Span.between(jnp.where(flip, box[2::-2], box[0::2]))]
     if method == "nearest":
         values = _nearest(image, spans, size, rows[0])
@@ -189,25 +199,31 @@ def _definition(
             for span, count, extent in zip(spans, size, image.extents, strict=True)
         )
         values = separable.filter_image(image, down, across, rows[0])
-    return levels.finish(values, rows, x.dtype, dtype, method == "nearest")
+    return to_result(values, rows, x.dtype, dtype, normalize=normalize, nearest=method == "nearest")
 
 
-def _filter_attributes(*_: Any, method: str, antialias: bool, **__: Any) -> dict[str, Any]:
-    return {"method": np.int32(METHODS.index(method)), "antialias": antialias}
+def _gradient_attributes(
+    *_: Any, layout: Layout, method: str, antialias: bool, normalize: bool, **__: Any
+) -> dict[str, Any]:
+    return {
+        "layout": layout.attribute,
+        "method": np.int32(METHODS.index(method)),
+        "antialias": antialias,
+        "normalize": normalize,
+    }
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
     fits = separable.fits_kernel(x, options["size"][1], options["dtype"])
     # Nearest is one gather, which XLA fuses with whatever follows.
-    return _filter_attributes(**options) if fits and options["method"] != "nearest" else None
+    return _gradient_attributes(**options) if fits and options["method"] != "nearest" else None
 
 
-def _parts(result_shape: tuple[int, ...]) -> list[int]:
-    columns = columns_of_strips(result_shape)
-    return [columns * result_shape[-1], 0, columns]
+def _partial_sums(result_shape: tuple[int, ...]) -> list[int]:
+    """Of the box, of the flag, which has no gradient, and of the levels."""
+    threads = gradient_threads(result_shape)
+    return [threads * result_shape[-1], 0, threads]
 
 
-_gradient = GradientHandler(_filter_attributes, _parts)
-_bind = define_primitive(
-    Kernel("resize", _definition, sources.resampled_type, _attributes, _gradient)
-)
+_gradient = GradientSpec(_gradient_attributes, _partial_sums)
+_resize_op = define_primitive(OpSpec("resize", _definition, resampled_type, _attributes, _gradient))

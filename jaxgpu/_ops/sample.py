@@ -1,25 +1,197 @@
-"""Reads images and volumes at given points."""
+"""`warp` and `sample`, which interpolate at points that a matrix or an array gives."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu import transforms
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.packed import Packed
+from jaxgpu._batch.padded import Padded
+from jaxgpu._batch.sample import Sample, resampled_type
+from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body, remembered
-from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
-from jaxgpu._core.packed import Packed
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, check_limit, define_primitive
-from jaxgpu._ops import point_sampling
-from jaxgpu._ops.borders import BORDERS
-from jaxgpu._ops.point_sampling import METHODS
+from jaxgpu._core.computations import Arrays
+from jaxgpu._core.handlers import Handlers, gradient_threads
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand, check_limit
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import GradientSpec, OpSpec
+from jaxgpu._ops import mapping, taps
+from jaxgpu._ops.borders import BORDERS, TRIM
+from jaxgpu._ops.levels import Levels, as_levels, fill_and_dtype, to_result
+from jaxgpu._ops.point_sampling import METHODS, sample_points
 
 
-@remembered
+def warp(
+    x: ArrayLike | Padded | Packed,
+    matrix: ArrayLike,
+    size: tuple[int, ...] | None = None,
+    *,
+    inverse: bool = False,
+    method: str = "linear",
+    border: str = "constant",
+    fill: ArrayLike = 0,
+    antialias: bool = False,
+    dtype: DTypeLike | None = None,
+) -> jax.Array | Padded:
+    """Moves each image or volume by its own affine or perspective matrix.
+
+    Args:
+        x: `[..., H, W, C]`, a `Padded`, or a `Packed` if `size` is given.
+        matrix: `[..., 2, 3]` or `[..., 3, 3]`, from source to destination. Its leading axes
+            broadcast against those of `x`. Pixel centres are at +0.5. `[..., 3, 4]` or
+            `[..., 4, 4]` makes `x` a volume, `[..., D, H, W, C]`.
+        size: The result's `(h, w)` or `(d, h, w)`. By default, the input's.
+        inverse: Whether `matrix` maps destination to source instead.
+        method: `nearest`, `linear`, `cubic` (a = -0.5) or `cubic-pytorch` (a = -0.75). `nearest`
+            takes every dtype.
+        border: `constant`, `edge`, `reflect`, `symmetric` or `wrap`, as in `jnp.pad`.
+        fill: A scalar or `[..., C]`, in the input's scale. It is read outside the image under
+            `constant`, and under every border where there is no source: a singular matrix, a
+            coordinate that is not finite, an empty image.
+        antialias: Whether to widen the filter along each source axis by the local shrink factor,
+            up to 16. As in `resize`, `nearest` ignores it, and `cubic-pytorch` becomes `cubic`.
+        dtype: The result's. By default, the input's.
+
+    Returns:
+        An array, or a `Padded` if `x` is one and `size` is not given.
+
+    Example:
+        >>> row = np.uint8([10, 20, 30]).reshape(1, 3, 1)
+        >>> jg.warp(row, jg.transforms.translation([1, 0]), fill=255).ravel().tolist()
+        [255, 10, 20]
+    """
+    arguments.check_choice("method", method, METHODS)
+    arguments.check_choice("border", border, BORDERS)
+    method, antialias = taps.canonical_filter(method, antialias)
+    matrices = arguments.as_real("matrix", matrix)
+    if matrices.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
+        raise ValueError(
+            "matrix must be [..., 2, 3] or [..., 3, 3], or for volumes [..., 3, 4] or [..., 4, 4]; "
+            f"got shape {matrices.shape}"
+        )
+    volume = matrices.shape[-1] == 4
+    batch = as_batch("x", x, volume=volume)
+    return _warp(
+        batch,
+        matrices,
+        as_levels(batch, fill, None, None, dtype, nearest=method == "nearest"),
+        inverse=arguments.as_static_bool("inverse", inverse),
+        size=None if size is None else arguments.as_sampled_size("size", size, 3 if volume else 2),
+        method=method,
+        border=border,
+        antialias=antialias,
+        volume=volume,
+    )
+
+
+@jitted(static=("inverse", "size", "method", "border", "antialias", "volume"))
+def _warp(x: Batch, matrix: jax.Array, levels: Levels, *, inverse: bool, **options: Any) -> Any:
+    if not inverse:
+        matrix = matrix.astype(dtypes.compute_dtype(matrix.dtype, x.dtype, levels.dtype))
+        matrix = transforms.invert(matrix)[..., : matrix.shape[-2], :]
+    return bind_warp(x, Operand("matrix", matrix, 2), levels, **options)
+
+
+def bind_warp(
+    x: Batch,
+    backward: Operand,
+    levels: Levels,
+    *,
+    size: tuple[int, ...] | None,
+    method: str,
+    border: str,
+    antialias: bool,
+    volume: bool,
+) -> Any:
+    """Warps by matrices from the result to the source. The arguments are already checked."""
+    arguments.check_sampled_sides("x", x.slot or ())
+    rows = jnp.broadcast_to(levels.rows, (*levels.rows.shape[:-1], x.channels))
+    return (x.bind_same_size if size is None else x.bind)(
+        _warp_op,
+        backward._replace(array=backward.array.astype(dtypes.compute_dtype(x.dtype, levels.dtype))),
+        levels.operand._replace(array=rows),
+        size=size,
+        method=method,
+        border=border,
+        antialias=antialias,
+        normalize=levels.normalize,
+        volume=volume,
+        dtype=levels.dtype,
+    )
+
+
+def _warp_definition(
+    x: jax.Array,
+    matrix: jax.Array,
+    rows: jax.Array,
+    sizes: jax.Array | None = None,
+    *,
+    layout: Layout,
+    size: tuple[int, ...] | None,
+    method: str,
+    border: str,
+    antialias: bool,
+    normalize: bool,
+    dtype: np.dtype,
+    **_: Any,
+) -> jax.Array:
+    image = Sample(x, sizes, layout)
+    points, w = mapping.source_points(matrix, size or x.shape[:-1])
+    widths = mapping.shrink_factors(matrix, points, w)[::-1] if antialias else None
+    values = sample_points(image, points[::-1], rows[0], widths, method=method, border=border)
+    nearest = method == "nearest"
+    values = to_result(values, rows, x.dtype, dtype, normalize=normalize, nearest=nearest)
+    return image.zero_padding(values) if size is None else values
+
+
+def _warp_attributes(
+    *operands: Any, size: tuple[int, ...] | None, antialias: bool, normalize: bool, **options: Any
+) -> dict[str, Any] | None:
+    shared = _sample_attributes(*operands, **options)
+    own = {"keep_size": size is None, "antialias": antialias, "normalize": normalize}
+    return None if shared is None else shared | own
+
+
+def _warp_gradient(
+    handlers: Handlers,
+    wanted: Mapping[int, Any],
+    cotangents: Arrays,
+    x: jax.Array,
+    matrix: jax.Array,
+    rows: jax.Array,
+    *sizes: jax.Array,
+    **options: Any,
+) -> dict[int, jax.Array]:
+    """The gradient handler does not normalise, so that step is differentiated here.
+
+    A normalised result is `(v - mean) / std`, where `v` is the plain warp's float32 result.
+    """
+    if not options["normalize"]:
+        return handlers.gradient(wanted, cotangents, x, matrix, rows, *sizes, **options)
+    (cotangent,) = cotangents
+    options["dtype"] = jnp.dtype("float32")
+    pixel_axes = range(len(handlers.batch), cotangent.ndim - 1)
+    grad_v = cotangent.astype("float32") / jnp.expand_dims(rows[..., 2, :], pixel_axes)
+    gradients = handlers.gradient(
+        wanted, [grad_v], x, matrix, rows[..., :1, :], *sizes, **options | {"normalize": False}
+    )
+    if _LEVELS in wanted:
+        (result,) = handlers.forward(x, matrix, rows, *sizes, **options)
+        grad_mean, grad_std = -grad_v.sum(pixel_axes), -(grad_v * result).sum(pixel_axes)
+        gradients[_LEVELS] = jnp.stack([gradients[_LEVELS][..., 0, :], grad_mean, grad_std], -2)
+    return gradients
+
+
 def sample(
     x: ArrayLike | Padded | Packed,
     coords: ArrayLike,
@@ -40,72 +212,94 @@ def sample(
 
     Returns:
         `[*batch, *points, C]`.
+
+    Example:
+        >>> row = np.float32([10, 20, 30]).reshape(1, 3, 1)
+        >>> jg.sample(row, [[0.5, 0.5], [2, 0.5]]).tolist()
+        [[10.0], [25.0]]
     """
     arguments.check_choice("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
-    x, coords = sources.as_images(x), arguments.as_real("coords", coords)
-    if coords.shape[-1:] not in ((2,), (3,)):
-        raise ValueError(f"coords must be [..., 2] or [..., 3]; got shape {coords.shape}")
-    fill, result_dtype = arguments.fill_and_dtype(
-        fill, sources.dtype_of(x), dtype, method == "nearest"
-    )
-    return _sample(x, coords, sources.for_each_channel(fill, x), method, border, result_dtype)
-
-
-@op_body(static_argnums=(3, 4, 5))
-def _sample(
-    x: sources.Images, coords: jax.Array, fill: jax.Array, method: str, border: str, dtype: np.dtype
-) -> jax.Array:
-    rank = coords.shape[-1] + 1
-    batch = (
-        x.sizes.shape[:-1] if isinstance(x, Padded | Packed) else sources.unpack(x, rank)[0].batch
-    )
-    if coords.ndim <= len(batch):
+    points = arguments.as_real("coords", coords)
+    if points.shape[-1:] not in ((2,), (3,)):
+        raise ValueError(f"coords must be [..., 2] or [..., 3]; got shape {points.shape}")
+    volume = points.shape[-1] == 3
+    batch = as_batch("x", x, volume=volume)
+    if points.ndim <= len(batch.shape):
         raise ValueError(
-            f"coords must have all of x's batch axes, {batch}, with size 1 to share points; got "
-            f"shape {coords.shape}"
+            f"coords must have all of x's batch axes, {batch.shape}, with size 1 to share points; "
+            f"got shape {points.shape}"
         )
-    rows = math.prod(coords.shape[len(batch) : -2])
+    rows = math.prod(points.shape[len(batch.shape) : -2])
     check_limit("the number of rows of points in a sample of coords", rows, 2**29)
-    coords = coords.astype(dtypes.compute_dtype(sources.dtype_of(x), dtype))
-    parameters = [
-        Operand("coords", coords, coords.ndim - len(batch)),
-        arguments.per_channel("fill", fill, sources.channels_of(x)),
-    ]
-    return sources.sample_from(
-        x, _bind, parameters, rank=rank, method=method, border=border, dtype=dtype
-    )
+    arguments.check_sampled_sides("x", batch.slot or ())
+    value, dtype = fill_and_dtype(fill, batch.dtype, dtype, may_copy_bits=method == "nearest")
+    return _sample(batch, points, value, method=method, border=border, volume=volume, dtype=dtype)
 
 
-def _definition(
+@jitted(static=("method", "border", "volume", "dtype"))
+def _sample(x: Batch, coords: jax.Array, fill: jax.Array, **options: Any) -> jax.Array:
+    coords = coords.astype(dtypes.compute_dtype(x.dtype, options["dtype"]))
+    points = Operand("coords", coords, coords.ndim - len(x.shape))
+    return x.bind(_sample_op, points, arguments.per_channel("fill", fill, x.channels), **options)
+
+
+def _sample_definition(
     x: jax.Array,
     coords: jax.Array,
     fill: jax.Array,
     sizes: jax.Array | None = None,
     *,
+    layout: Layout,
     method: str,
     border: str,
     dtype: np.dtype,
+    **_: Any,
 ) -> jax.Array:
-    positions = [coords[..., axis] for axis in range(coords.shape[-1])[::-1]]
-    values = point_sampling.sample_points(
-        sources.Sample(x, sizes), positions, fill, method=method, border=border
-    )
+    positions = jnp.unstack(coords, axis=-1)[::-1]
+    values = sample_points(Sample(x, sizes, layout), positions, fill, method=method, border=border)
     return dtypes.resampled(values, x.dtype, dtype, method == "nearest")
 
 
-def _result(x: Any, coords: Any, *_: Any, dtype: np.dtype, **__: Any) -> jax.ShapeDtypeStruct:
+def _sample_result(
+    x: Any, coords: Any, *_: Any, dtype: np.dtype, **__: Any
+) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((*coords.shape[:-1], x.shape[-1]), dtype)
 
 
-_gradient = GradientHandler(point_sampling.attributes, lambda out: [1, columns_of_strips(out)])
-_bind = define_primitive(
-    Kernel(
+def _sample_attributes(
+    x: Any, points: Any, *_: Any, layout: Layout, method: str, border: str, volume: bool, **__: Any
+) -> dict[str, Any] | None:
+    """`points` is the coordinates, or a warp's matrix. It is float64 if the pixels are."""
+    if not dtypes.has_kernels(points.dtype) or not dtypes.is_whole_bytes(x.dtype):
+        return None
+    return {
+        "layout": layout.attribute,
+        "method": np.int32(METHODS.index(method)),
+        "border": np.int32((*BORDERS, TRIM).index(border)),
+        "volume": volume,
+    }
+
+
+# The index of `rows` among a warp's operands.
+_LEVELS = 2
+
+_warp_op = define_primitive(
+    OpSpec(
+        "warp",
+        _warp_definition,
+        resampled_type,
+        _warp_attributes,
+        GradientSpec(_warp_attributes, lambda shape: [gradient_threads(shape)] * 2, _warp_gradient),
+    )
+)
+_sample_op = define_primitive(
+    OpSpec(
         "sample",
-        _definition,
-        _result,
-        point_sampling.attributes,
-        _gradient,
-        fused_pixels=point_sampling.fused_pixels,
+        _sample_definition,
+        _sample_result,
+        _sample_attributes,
+        # One thread owns each point, so the gradient of the coordinates needs no partial sums.
+        GradientSpec(_sample_attributes, lambda shape: [1, gradient_threads(shape)]),
     )
 )

@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._batch.interface import Layout
+from jaxgpu._batch.sample import Sample
 from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.series import sum_of_terms
-from jaxgpu._core.sources import Sample
-from jaxgpu._ops.filters import Filter, weighted
+from jaxgpu._ops.taps import Filter, weighted
 
-# Taps in one turn of the loop, each of which rewrites the whole sum.
+# Taps per iteration of the loop. Each iteration reads and writes the whole sum, so unrolling pays.
 _UNROLLED = 4
-# A block filters whole pixels of the source, so for wider ones plain JAX does less work.
+# A CUDA block filters all channels of its pixels, so with more channels plain JAX does less work.
 _MAX_KERNEL_CHANNELS, _MAX_KERNEL_ROW = 512, 2**29
 
 
@@ -36,25 +37,25 @@ def _weighted_mean(
 ) -> jax.Array:
     """`read` takes a pixel for each output along `axis`, and returns their values."""
 
-    def spread(per_output: jax.Array) -> jax.Array:
+    def along_axis(per_output: jax.Array) -> jax.Array:
         return jnp.expand_dims(per_output, (1 - axis, 2))
 
     def term(pixel: jax.Array, weight: jax.Array, counts: jax.Array) -> jax.Array:
         values = read(pixel).astype(dtype)
         if may_hold_nan:
-            return weighted(spread(weight), jnp.where(spread(counts), values, 0))
+            return weighted(along_axis(weight), jnp.where(along_axis(counts), values, 0))
         # On a CPU, masking every value takes as long as the sum.
-        return spread(jnp.where(counts, weight, 0)) * values
+        return along_axis(jnp.where(counts, weight, 0)) * values
 
-    def some_taps(turn: jax.Array) -> list[jax.Array]:
+    def unrolled_taps(iteration: jax.Array) -> list[jax.Array]:
         pixels, weights, reads = along.tap(
-            turn * _UNROLLED + np.arange(_UNROLLED, dtype="int32")[:, None]
+            iteration * _UNROLLED + np.arange(_UNROLLED, dtype="int32")[:, None]
         )
         terms = list(map(term, *map(jnp.unstack, (pixels, weights, reads))))
         return [sum(terms[1:], terms[0]), weights.sum(0)]
 
-    total, weights = sum_of_terms((along.most_taps + _UNROLLED - 1) // _UNROLLED, some_taps)
-    return total / spread(jnp.where(weights == 0, 1, weights))
+    total, weights = sum_of_terms((along.max_taps + _UNROLLED - 1) // _UNROLLED, unrolled_taps)
+    return total / along_axis(jnp.where(weights == 0, 1, weights))
 
 
 def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -> jax.Array:
@@ -76,12 +77,12 @@ def filter_image(image: Sample, down: Filter, across: Filter, fill: jax.Array) -
 
         return mean(across, 1, read)
 
-    if image.offset is None:
-        # Rows span every column. A NaN in one that no output reads would reach the derivatives of
-        # the rows' weights, as 0 times NaN.
+    if image.layout is not Layout.PACKED:
+        # The vertical pass filters every column. Those that no output reads are masked, or a NaN in
+        # one would reach the derivatives of the vertical weights, as 0 times NaN.
         covered = across.covers(image.pixels.shape[1]) if may_hold_nan else None
-        shorter = mean(down, 0, functools.partial(read_rows, covered))
-        values = mean(across, 1, lambda columns: jnp.take(shorter, columns, 1, mode="clip"))
+        filtered_rows = mean(down, 0, functools.partial(read_rows, covered))
+        values = mean(across, 1, lambda columns: jnp.take(filtered_rows, columns, 1, mode="clip"))
     else:
         # A packed image has no static width for an intermediate, so each output reads its window.
         values = mean(down, 0, read_windows)

@@ -2,13 +2,17 @@
 
 import dataclasses
 import inspect
+import pickle
 import tomllib
 import types
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import jaxgpu as jg
 from jaxgpu._exchange.queue import Stats
-from jaxgpu._ops import borders, color, color_math, filters, retouch
+from jaxgpu._ops import borders, color, color_math, taps, tone
 
 
 def signature(function):
@@ -56,13 +60,24 @@ def test_the_keys_of_stats_are_pinned():
 def test_mode_names_keep_the_places_that_saved_modules_hold():
     operations = "identity affine brightness saturation contrast sharpness posterize solarize"
     for names, pinned in [
-        (filters.METHODS, "nearest linear cubic cubic-pytorch lanczos3 lanczos5 area"),
+        (taps.METHODS, "nearest linear cubic cubic-pytorch lanczos3 lanczos5 area"),
         ((*borders.BORDERS, borders.TRIM), "constant edge reflect symmetric wrap trim"),
         (color.SPACES, "rgb bgr rgba bgra gray ycbcr hsv lab nv12 i420"),
         (color_math.STANDARDS, "bt601 bt709 bt2020"),
-        (retouch.OPERATIONS, f"{operations} autocontrast equalize invert"),
+        (tone.OPERATIONS, f"{operations} autocontrast equalize invert"),
     ]:
         assert " ".join(names).startswith(pinned)
+
+
+@pytest.mark.parametrize("kind", [jg.Padded, jg.Packed])
+def test_batches_unpickle_by_the_module_names_of_the_first_release(kind):
+    image = np.arange(6, dtype="uint8").reshape(1, 2, 3)
+    # Protocol 0 is text, so a name of another length can be put in.
+    pickled = pickle.dumps(kind.from_list([image]), protocol=0)
+    first_release = pickled.replace(b"jaxgpu._batch.", b"jaxgpu._core.")
+    assert first_release != pickled
+    for each in (pickled, first_release):
+        np.testing.assert_array_equal(pickle.loads(each).to_list(), [image])
 
 
 def test_the_version_is_the_distributions():

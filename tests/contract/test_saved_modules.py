@@ -22,11 +22,11 @@ from helpers import (
     plain,
 )
 from jaxgpu._core import native
-from jaxgpu._core.primitive import primitives
+from jaxgpu._core.exporting import STABLE_TARGETS
 from op_table import OPS
 
 FOLDER = Path(__file__).parents[1] / "saved_modules"
-TARGETS = sorted(target for kernel in primitives if kernel.exported for target in kernel.targets)
+TARGETS = sorted(STABLE_TARGETS)
 # A target that came to take another form of its operands has a module for that too.
 NAMES = sorted([*TARGETS, "jaxgpu_resize-one_fill"])
 every_saved_module = pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Dependencies point one way, in Python and in C++."""
+"""The dependencies of the Python package point one way."""
 
 import ast
 import graphlib
@@ -8,9 +8,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 # Each part of the package, and the others that it may import.
-OPS = {"_core", "transforms", "_ops"}
+OPS = {"_core", "_batch", "transforms", "_ops"}
 MAY_IMPORT = {
     "_core": set(),
+    "_batch": {"_core"},
     "transforms": {"_core"},
     "_ops": OPS,
     "compat": OPS,
@@ -19,13 +20,6 @@ MAY_IMPORT = {
     "recipes": {*OPS, "_augment", "random"},
     "_exchange": {"_core"},
     "exchange": {"_exchange"},
-}
-# Each folder of ffi/, and what its files must not include.
-MAY_NOT_INCLUDE = {
-    "kernels": "handlers/|exchange/|xla/|nanobind/|Python",
-    "handlers": r"exchange/|nanobind/|Python|.*\.cuh",
-    # The plan of a strided copy is plain C++, and all that it shares with the kernels.
-    "exchange": r"handlers/|xla/|cuda|kernels/(?!gather_plan\.h)",
 }
 
 
@@ -47,10 +41,6 @@ def python_imports():
     return imports
 
 
-def includes(path):
-    return re.findall(r'^#include ["<](.*)[">]', path.read_text(), re.MULTILINE)
-
-
 def test_python_parts_import_only_those_below_them():
     for (_, part, *rest), imported in python_imports().items():
         if part not in ("__init__", "__main__"):
@@ -63,20 +53,14 @@ def test_python_modules_have_no_cycle():
     assert set(graphlib.TopologicalSorter(imports).static_order()) >= imports.keys()
 
 
-def test_only_jax_and_numpy_are_imported_from_outside():
+def test_only_the_dependencies_are_imported_from_outside():
     outside = {name[0] for names in python_imports().values() for name in names}
-    assert outside - sys.stdlib_module_names == {"jax", "jaxgpu", "numpy"}
+    assert outside - sys.stdlib_module_names == {"cuda", "jax", "jaxgpu", "jaxlib", "numpy"}
 
 
-def test_cpp_folders_include_only_those_below_them():
-    assert {path.name for path in ROOT.glob("ffi/*") if path.is_dir()} == MAY_NOT_INCLUDE.keys()
-    for path in ROOT.glob("ffi/*/*"):
-        banned = MAY_NOT_INCLUDE[path.parent.name]
-        if "bindings" not in path.name:
-            banned += "|nanobind/|exchange/bindings"
-        assert not [name for name in includes(path) if re.match(banned, name)], path
-
-
-def test_one_routine_launches_kernels():
-    launching = [p.name for p in ROOT.glob("ffi/*/*") if re.search("<<<|cudaLaunch", p.read_text())]
-    assert launching == ["launch.cuh"]
+def test_one_module_of_the_ops_uses_what_jax_does_not_promise_to_keep():
+    unstable = re.compile(r"\bjax\.(core|extend|interpreters)\b|\bctx\.|\.aval\b|\.mat\b")
+    paths = [path for path in ROOT.glob("jaxgpu/**/*.py") if "_exchange" not in path.parts]
+    assert [path.name for path in paths if unstable.search(path.read_text())] == [
+        "jax_internals.py"
+    ]

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from test_exchange_host import live_leases
 
 import jaxgpu as jg
 from exchange_helpers import live_leases

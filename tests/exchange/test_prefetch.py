@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from test_exchange_host import live_leases, run_script
 
 import jaxgpu as jg
 from exchange_helpers import live_leases, run_script

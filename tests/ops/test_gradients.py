@@ -21,7 +21,7 @@ from helpers import (
 )
 from jaxgpu._core.settings import xla_is_deterministic
 from jaxgpu._ops.borders import BORDERS
-from jaxgpu._ops.filters import METHODS
+from jaxgpu._ops.taps import METHODS
 from op_table import matrices, volume_matrices
 from oracles import jax_sample, jax_warp
 

@@ -18,7 +18,7 @@ from helpers import (
     random_bits,
     unit,
 )
-from jaxgpu._ops.filters import METHODS
+from jaxgpu._ops.taps import METHODS
 from oracles import PILLOW_FILTERS, pillow_resize
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

@@ -153,7 +153,7 @@ OPS = [
     ),
     Op(
         "warp-antialias",
-        "jaxgpu_antialiased_warp",
+        "jaxgpu_warp",
         lambda x, m, f: jg.warp(x, m, (18, 15), fill=f, antialias=True),
         shrinking_matrix_and_fill,
         padded=True,
@@ -162,7 +162,7 @@ OPS = [
     Op("jitter", "jaxgpu_adjust_color", adjust, amounts_order_and_levels, padded=True),
     Op(
         "apply",
-        "jaxgpu_apply",
+        "jaxgpu_warp",
         turn_and_normalise,
         shrinking_matrix_and_fill,
         padded=True,

@@ -12,10 +12,11 @@ import numpy as np
 
 import jaxgpu as jg
 from helpers import DTYPES, noise, random_bits, scale_of
-from jaxgpu._core.matrices import broadcasting, square
+from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.matrices import square
 from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.color import SPACES
-from jaxgpu._ops.filters import METHODS
+from jaxgpu._ops.taps import METHODS
 
 HOSTILE = [np.nan, np.inf, -np.inf, 2.0**66, -(2.0**66), 0]
 SIDES = [0, 1, 1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 24, 31, 32, 33, 47, 64, 65, 100]

@@ -1,21 +1,26 @@
 """Batches of images of mixed sizes, end to end in one buffer."""
 
+from __future__ import annotations
+
+import dataclasses
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._batch.containers import Container, host_images, register_saved_names
+from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import MAX_SAMPLED_SIDE, ArrayLike, as_array
-from jaxgpu._core.containers import ArrayFields, host_images
-from jaxgpu._core.primitive import Operand, batch_shape, check_limit
+from jaxgpu._core.operands import Operand, batch_shape, check_limit
+from jaxgpu._core.primitive import Op
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class Packed(ArrayFields):
+class Packed(Container):
     """Images of mixed sizes with no padding, as a source for the ops that are given a size.
 
     It is a pytree, and new sizes cause no recompile while `data` keeps its shape. It has one batch
@@ -27,6 +32,13 @@ class Packed(ArrayFields):
         offsets: `[B]` integers, where each image begins in its shard, in pixels.
 
     An offset is clamped to the shard, and then the width and the height to what fits there.
+
+    Example:
+        >>> batch = jg.Packed.from_list([np.ones((3, 5, 3)), np.ones((4, 2, 3))], capacity=32)
+        >>> batch.data.shape, batch.offsets.tolist()
+        ((1, 32, 3), [0, 15])
+        >>> jg.resize(batch, (2, 2)).shape
+        (2, 2, 2, 3)
     """
 
     _fields = ("data", "sizes", "offsets")
@@ -59,7 +71,7 @@ class Packed(ArrayFields):
     @classmethod
     def from_list(
         cls, images: Iterable[ArrayLike], *, capacity: int | None = None, shards: int = 1
-    ) -> "Packed":
+    ) -> Packed:
         """Packs `[H, W, C]` images, in host memory.
 
         Args:
@@ -89,7 +101,7 @@ class Packed(ArrayFields):
         """The images, on the host."""
         data = np.asarray(self.data)
         placements = np.column_stack([self.sizes, self.offsets])
-        clamped = zip(*clamp_placement(placements, data.shape[1]), strict=True)
+        clamped = zip(*_clamp_placement(placements, data.shape[1]), strict=True)
         return [
             data[i * len(data) // len(placements), start : start + h * w].reshape(
                 h, w, data.shape[2]
@@ -97,21 +109,43 @@ class Packed(ArrayFields):
             for i, (h, w, start) in enumerate(clamped)
         ]
 
-    def _operands(self) -> tuple[Operand, list[Operand]]:
-        """The buffer as one row of pixels a shard, and each image's height, width and offset."""
-        self._check()
-        placements = jnp.concatenate(
-            [self.sizes.astype("int32"), self.offsets.astype("int32")[:, None]], -1
-        )
-        return Operand("x", self.data[:, None, None], 3), [Operand("x", placements, 1)]
 
-    def _bind(
-        self, bind: Callable[..., jax.Array], *operands: Operand, **options: Any
-    ) -> jax.Array:
-        """Calls a primitive with the batch split into shards, and the images of each."""
-        pixels, *others = operands
-        count, shards = self.sizes.shape[0], self.data.shape[0]
-        batch = batch_shape(others)
+register_saved_names(Packed, "jaxgpu.Packed", "jaxgpu._core.packed")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class PackedBatch(Batch):
+    layout = Layout.PACKED
+
+    @property
+    def data(self) -> jax.Array:
+        return self.images.data
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.offsets.shape
+
+    @property
+    def slot(self) -> None:
+        return None
+
+    def _placements(self) -> jax.Array:
+        """`[B, 3]`, each image's height, width and offset."""
+        sizes, offsets = self.images.sizes.astype("int32"), self.images.offsets.astype("int32")
+        return jnp.concatenate([sizes, offsets[:, None]], -1)
+
+    def extents(self) -> Sequence[Any]:
+        return readable_placement(self._placements(), self.data.shape[1])[:2]
+
+    def bind(self, op: Op, *parameters: Operand, **options: Any) -> Any:
+        """Splits the batch axis into `[shards, images of a shard]`, and joins it in the result.
+
+        The images of a shard then share its buffer by broadcasting, as one row of pixels.
+        """
+        operands = [*parameters, Operand("x", self._placements(), 1)]
+        (count,), shards = self.shape, self.data.shape[0]
+        batch = batch_shape(operands)
         if batch[-1] != count:
             raise ValueError(f"leading axes must end in the Packed's {count} or in 1; got {batch}")
 
@@ -121,8 +155,9 @@ class Packed(ArrayFields):
             parts = (shards, count // shards) if last == count else (1, 1)
             return operand._replace(array=operand.array.reshape(*outer, *parts, *sample))
 
-        result = bind(pixels, *map(split, others), local_ndim=1, **options)
-        return result.reshape(*batch, *result.shape[len(batch) + 1 :])
+        pixels = Operand("x", self.data[:, None, None], 3)
+        results = op(pixels, *map(split, operands), local_ndim=1, layout=self.layout, **options)
+        return jax.tree.map(lambda r: r.reshape(*batch, *r.shape[len(batch) + 1 :]), results)
 
 
 def _check_shards(count: int, shards: int) -> None:
@@ -134,11 +169,20 @@ def _check_capacity(capacity: int) -> None:
     check_limit("the number of pixels in a shard", capacity, 2**29, ". Use more shards.")
 
 
-def clamp_placement(placement: Any, capacity: int) -> Sequence[Any]:
-    """The height, width and offset that lie within a shard, from `[..., 3]` of any."""
+def _clamp_placement(placement: Any, capacity: int) -> Sequence[Any]:
+    """The height, width and offset that lie within a shard, from any `[..., 3]` of them."""
     xp, most = placement.__array_namespace__(), MAX_SAMPLED_SIDE
     offset = xp.clip(placement[..., 2], 0, capacity)
     room = capacity - offset
     width = xp.clip(placement[..., 1], 0, xp.minimum(room, most))
     rows = xp.where(width > 0, room // xp.maximum(width, 1), most)
     return xp.clip(placement[..., 0], 0, xp.minimum(rows, most)), width, offset
+
+
+def readable_placement(placement: jax.Array, capacity: int) -> Sequence[jax.Array]:
+    """The clamped height, width and offset, with a height of 0 for an image that has no width.
+
+    The buffer does not bound the height of such an image, and ops must spend no time on its rows.
+    """
+    height, width, offset = _clamp_placement(placement, capacity)
+    return jnp.where(width > 0, height, 0), width, offset

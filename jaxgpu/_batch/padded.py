@@ -1,21 +1,27 @@
 """Batches of images of mixed sizes, in slots of one size."""
 
+from __future__ import annotations
+
+import dataclasses
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxgpu._batch.containers import Container, host_images, register_saved_names
+from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._core import dtypes
 from jaxgpu._core.arguments import ArrayLike, as_array, as_size
-from jaxgpu._core.containers import ArrayFields, host_images
-from jaxgpu._core.primitive import Operand
+from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import Op
 
 
 @jax.tree_util.register_pytree_with_keys_class
-class Padded(ArrayFields):
+class Padded(Container):
     """Images of mixed sizes, each in the top-left corner of a slot of one size.
 
     It is a pytree, and new sizes cause no recompile while `data` keeps its shape.
@@ -24,6 +30,13 @@ class Padded(ArrayFields):
         data: `[..., Hmax, Wmax, C]`. The padding may hold anything.
         sizes: `[..., 2]` integers, each sample's `(h, w)`. They may be 0, and are clamped to the
             slot.
+
+    Example:
+        >>> batch = jg.Padded.from_list([np.ones((3, 5, 3)), np.ones((4, 2, 3))], multiple=4)
+        >>> batch.data.shape, batch.sizes.tolist()
+        ((2, 4, 8, 3), [[3, 5], [4, 2]])
+        >>> [image.shape for image in jg.flip(batch, vertical=True).to_list()]
+        [(3, 5, 3), (4, 2, 3)]
     """
 
     _fields = ("data", "sizes")
@@ -46,7 +59,7 @@ class Padded(ArrayFields):
     @classmethod
     def from_list(
         cls, images: Iterable[ArrayLike], *, size: tuple[int, int] | None = None, multiple: int = 1
-    ) -> "Padded":
+    ) -> Padded:
         """Pads `[H, W, C]` images with zeros, in host memory.
 
         Args:
@@ -74,6 +87,59 @@ class Padded(ArrayFields):
         data, sizes = np.asarray(self.data), np.maximum(np.asarray(self.sizes), 0)
         return [data[i][: sizes[i][0], : sizes[i][1]] for i in np.ndindex(data.shape[:-3])]
 
-    def _operands(self) -> tuple[Operand, list[Operand]]:
-        self._check()
-        return Operand("x", self.data, 3), [Operand("x.sizes", self.sizes.astype(jnp.int32), 1)]
+
+register_saved_names(Padded, "jaxgpu.Padded", "jaxgpu._core.padded")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class PaddedBatch(Batch):
+    layout = Layout.PADDED
+
+    @property
+    def data(self) -> jax.Array:
+        return self.images.data
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape[:-3]
+
+    @property
+    def slot(self) -> tuple[int, ...]:
+        return self.data.shape[-3:-1]
+
+    @property
+    def _sizes(self) -> jax.Array:
+        return self.images.sizes.astype(jnp.int32)
+
+    def extents(self) -> Sequence[Any]:
+        return clamp_sizes(self._sizes, self.slot)
+
+    def bind(self, op: Op, *parameters: Operand, **options: Any) -> Any:
+        pixels, sizes = Operand("x", self.data, 3), Operand("x.sizes", self._sizes, 1)
+        return op(pixels, *parameters, sizes, layout=self.layout, **options)
+
+    def like(self, result: jax.Array) -> Padded:
+        return with_sizes(result, jnp.stack(self.extents(), axis=-1))
+
+    def zero_padding(self, result: jax.Array) -> jax.Array:
+        return fill_padding(0, result, self._sizes)
+
+
+def clamp_sizes(sizes: jax.Array, slot: Sequence[int]) -> list[jax.Array]:
+    """The height and the width that lie within `slot`, from any `[..., 2]` sizes."""
+    return [jnp.clip(sizes[..., axis], 0, side) for axis, side in enumerate(slot)]
+
+
+def with_sizes(data: jax.Array, sizes: jax.Array) -> Padded:
+    """A `Padded` of `[..., H, W, C]` data, with `sizes` broadcast to its leading axes."""
+    return Padded(data, jnp.broadcast_to(sizes, (*data.shape[:-3], 2)))
+
+
+@broadcasting
+def fill_padding(value: Any, images: jax.Array, sizes: jax.Array) -> jax.Array:
+    """Sets what is beyond the `[..., 2]` sizes of images to `value`, a scalar or `[..., C]`."""
+    height, width = jnp.unstack(sizes[..., None, None, None, :], axis=-1)
+    y, x, _ = jnp.indices((*images.shape[-3:-1], 1), "int32", sparse=True)
+    value = jnp.atleast_1d(jnp.asarray(value, images.dtype))[..., None, None, :]
+    return jnp.where((y < height) & (x < width), images, value)

@@ -10,33 +10,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._core import dtypes, sources
+from jaxgpu._batch.sample import Sample
+from jaxgpu._core import dtypes
 
 
-class Picture:
-    """Each public method takes an amount, and returns the new pixels."""
+class ToneOperations:
+    """The operations on one image. Each takes an amount, and returns the new pixels."""
 
-    def __init__(self, x: jax.Array, sizes: jax.Array | None) -> None:
-        self._dtype, self._top = x.dtype, dtypes.full_scale(x.dtype)
-        self._extents = sources.Sample(x, sizes).extents
-        self._valid = sources.zero_padding(jnp.ones((*x.shape[:2], 1), bool), sizes)
-        self._pixels = sources.zero_padding(x, sizes).astype(dtypes.compute_dtype(x.dtype))
+    def __init__(self, image: Sample) -> None:
+        x = image.pixels
+        self._dtype, self._white = x.dtype, dtypes.full_scale(x.dtype)
+        self._extents = image.extents
+        self._valid = image.zero_padding(jnp.ones((*x.shape[:2], 1), bool))
+        self._pixels = image.zero_padding(x).astype(dtypes.compute_dtype(x.dtype))
 
-    def _on_bytes(self, rounding: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
+    def _round_if_uint8(self, rounding: Callable[..., jax.Array], values: jax.Array) -> jax.Array:
         return rounding(values) if self._dtype == np.uint8 else values
 
     def _blend(self, factor: jax.Array, other: jax.Array | float) -> jax.Array:
         values = other + factor * (self._pixels - other)
-        clipped = jnp.where(values < 0, 0, jnp.where(values > self._top, self._top, values))
-        return self._on_bytes(jnp.floor, clipped)
+        clipped = jnp.where(values < 0, 0, jnp.where(values > self._white, self._white, values))
+        return self._round_if_uint8(jnp.floor, clipped)
 
     @functools.cached_property
     def _luma(self) -> jax.Array:
         if self._pixels.shape[-1] < 3:
             return self._pixels
-        # For bytes, every partial sum is exact in float32.
+        # For uint8, every partial sum is exact in float32.
         luma = (self._pixels[..., :3] * (np.array([19595, 38470, 7471], "float32") / 65536)).sum(-1)
-        return self._on_bytes(lambda v: jnp.floor(v + 0.5), luma)[..., None]
+        return self._round_if_uint8(lambda v: jnp.floor(v + 0.5), luma)[..., None]
 
     def identity(self, _: jax.Array) -> jax.Array:
         return self._pixels
@@ -49,11 +51,11 @@ class Picture:
 
     def contrast(self, factor: jax.Array) -> jax.Array:
         mean = self._luma.mean(-1).sum() / jnp.maximum(self._valid.sum(), 1)
-        return self._blend(factor, self._on_bytes(lambda v: jnp.floor(v + 0.5), mean))
+        return self._blend(factor, self._round_if_uint8(lambda v: jnp.floor(v + 0.5), mean))
 
     def sharpness(self, factor: jax.Array) -> jax.Array:
         total = jax.lax.reduce_window(self._pixels, 0.0, jax.lax.add, (3, 3, 1), (1, 1, 1), "SAME")
-        smooth = self._on_bytes(jnp.round, (total + 4 * self._pixels) / 13)
+        smooth = self._round_if_uint8(jnp.round, (total + 4 * self._pixels) / 13)
         rows, columns, _ = jnp.indices(smooth.shape, sparse=True)
         height, width = self._extents
         inner = (rows > 0) & (rows < height - 1) & (columns > 0) & (columns < width - 1)
@@ -63,31 +65,34 @@ class Picture:
         is_float = dtypes.is_float(self._dtype)
         most = 24 if is_float else 8 * self._dtype.itemsize
         count = (1 << jnp.clip(bits, 0, most).astype("int32")).astype(self._pixels.dtype)
-        step = (1 if is_float else self._top + 1) / count
+        step = (1 if is_float else self._white + 1) / count
         return jnp.clip(jnp.floor(self._pixels / step), 0, count - 1) * step
 
     def solarize(self, threshold: jax.Array) -> jax.Array:
-        return jnp.where(self._pixels >= threshold, self._top - self._pixels, self._pixels)
+        return jnp.where(self._pixels >= threshold, self._white - self._pixels, self._pixels)
 
     def invert(self, _: jax.Array) -> jax.Array:
-        return self._top - self._pixels
+        return self._white - self._pixels
 
     def autocontrast(self, _: jax.Array) -> jax.Array:
         counted = self._valid & jnp.isfinite(self._pixels)
         low = self._pixels.min((0, 1), where=counted, initial=jnp.inf)
         high = self._pixels.max((0, 1), where=counted, initial=-jnp.inf)
-        low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, self._top)
-        # The margin keeps a whole quotient whole, and is below the gap to any other.
-        stretched = (self._pixels - low) * self._top / span
-        return self._on_bytes(lambda v: jnp.floor(v + 1e-3), stretched)
+        low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, self._white)
+        stretched = (self._pixels - low) * self._white / span
+        # 1e-3 keeps rounding from taking a whole quotient below its value. Any other quotient is at
+        # least 1 / 255 below the next whole number.
+        return self._round_if_uint8(lambda v: jnp.floor(v + 1e-3), stretched)
 
     def equalize(self, _: jax.Array) -> jax.Array:
         def of_channel(plane: jax.Array) -> jax.Array:
-            levels = dtypes.narrow(plane * (255 / self._top), np.dtype("uint8")).astype("int32")
+            levels = dtypes.narrow(plane * (255 / self._white), np.dtype("uint8")).astype("int32")
             counts = jnp.zeros(256, "int32").at[levels].add(self._valid[..., 0].astype("int32"))
             highest = jnp.where(counts > 0, jnp.arange(256), 0).max()
             step = (counts.sum() - counts[highest]) // 255
             table = jnp.minimum((counts.cumsum() - counts + step // 2) // jnp.maximum(step, 1), 255)
-            return jnp.where(step > 0, table[levels].astype(plane.dtype) * (self._top / 255), plane)
+            return jnp.where(
+                step > 0, table[levels].astype(plane.dtype) * (self._white / 255), plane
+            )
 
         return jax.vmap(of_channel, -1, -1)(self._pixels)

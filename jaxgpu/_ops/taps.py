@@ -11,26 +11,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._core import arguments, matrices
+from jaxgpu._core.jit import broadcasting
 from jaxgpu._ops import borders
 
-# Exported modules store a method's place in this list.
+# Exported modules store a method's index in this list.
 METHODS = ("nearest", "linear", "cubic", "cubic-pytorch", "lanczos3", "lanczos5", "area")
 RADII = {"linear": 1, "cubic": 2, "cubic-pytorch": 2, "lanczos3": 3, "lanczos5": 5}
 
 # A box that reaches beyond this has no source, which keeps every index within 32 bits.
-_FAR = 2**26
+_MAX_BOX_COORDINATE = 2**26
 _NARROWEST_AREA = 2**-12
 
 
 class Filter(NamedTuple):
-    # The most taps that a live output has. It is traced.
-    most_taps: jax.Array
-    # For `[N, 1]` numbers, gives those taps of each output: their pixels, their weights, and
-    # whether they read rather than add 0.
+    """Which source pixels each output along one axis reads, and with what weights."""
+
+    # The largest number of taps of any live output. It is traced.
+    max_taps: jax.Array
+    # Takes `[N, 1]` tap numbers. Returns three `[N, outputs]` arrays: the source pixels, their
+    # weights, and whether each tap reads its pixel rather than adds 0.
     tap: Callable[[Any], tuple[jax.Array, jax.Array, jax.Array]]
-    # False for an output that is `fill`.
+    # For each output, whether it has a source. The others are `fill`.
     live: jax.Array
-    # For an axis of that many pixels, padding included, which of them a live output reads.
+    # Takes the length of the source's axis, padding included. Flags the pixels that taps read.
     covers: Callable[[int], jax.Array]
 
 
@@ -44,7 +47,7 @@ class Span(NamedTuple):
 
     @classmethod
     def between(cls, ends: jax.Array) -> "Span":
-        ends = jnp.where((abs(ends) <= _FAR).all(), ends, -1)
+        ends = jnp.where((abs(ends) <= _MAX_BOX_COORDINATE).all(), ends, -1)
         (start, end), fractions = jnp.floor(ends).astype("int32"), ends - jnp.floor(ends)
         return cls(start, fractions[0], end - start, fractions[1] - fractions[0])
 
@@ -53,7 +56,8 @@ class Span(NamedTuple):
         dtype = self.start_fraction.dtype
         odd, period = 2 * jnp.arange(count, dtype="int32") + 1, 2 * count
         along = odd.astype(dtype) / period
-        # A float quotient is near enough for the remainder to be exact in wrapping integers.
+        # `odd * length` may overflow int32. A float estimate of the quotient leaves a remainder
+        # that is small, and so is exact in wrapping arithmetic.
         estimate = jnp.floor(along * self.length.astype(dtype)).astype("int32")
         shift = count if from_pixel_centres else 0
         carry, remainder = jnp.divmod(odd * self.length - shift - estimate * period, period)
@@ -64,30 +68,30 @@ class Span(NamedTuple):
         return whole, rest - jnp.floor(rest)
 
 
-def canonical(method: str, antialias: Any) -> tuple[str, bool]:
-    """`nearest` ignores antialiasing. In PyTorch and in jax.image it changes PyTorch's filter."""
+def canonical_filter(method: str, antialias: Any) -> tuple[str, bool]:
+    """`nearest` ignores antialiasing, and antialiased `cubic-pytorch` is `cubic`, as in PyTorch."""
     antialias = arguments.as_static_bool("antialias", antialias) and method != "nearest"
     return "cubic" if method == "cubic-pytorch" and antialias else method, antialias
 
 
 def _sin_pi(x: jax.Array) -> jax.Array:
-    """Exactly 0 at whole numbers."""
+    """sin(pi * x), exactly 0 at whole numbers."""
     whole = jnp.round(x)
     return jnp.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
 
 
 def weighted(weight: jax.Array, value: jax.Array) -> jax.Array:
-    """A tap of zero weight must not spread a NaN, but a finite one counts in the derivative."""
+    """`weight * value`, but 0 for a zero weight on a NaN. A finite value keeps its derivative."""
     return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
 
 
-def taps_around(fraction: jax.Array, support: jax.Array) -> tuple[jax.Array, jax.Array]:
+def tap_range(fraction: jax.Array, support: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The first and last pixel within `support` of a centre, counted from the pixel before it."""
     first, last = (jnp.floor(fraction + end).astype("int32") for end in (-support, support))
     return first + 1, last
 
 
-def weigh(method: str, distance: jax.Array, width: jax.Array) -> jax.Array:
+def tap_weight(method: str, distance: jax.Array, width: jax.Array) -> jax.Array:
     """The weight, not normalised, of a tap within the support of a filter widened by `width`."""
     if method == "area":
         low, high, half = distance - 0.5, distance + 0.5, width / 2
@@ -117,20 +121,20 @@ def box_filter(span: Span, count: int, extent: Any, method: str, antialias: bool
 
     centre = whole + (fraction >= 0.5).astype("int32")
     live = (centre >= 0) & (centre < extent)
-    first, last = (whole + end for end in taps_around(fraction, support))
+    first, last = (whole + end for end in tap_range(fraction, support))
     # PyTorch's cubic repeats the edge. The others stop at it, and are renormalised.
     if method != "cubic-pytorch":
         first, last = jnp.maximum(first, 0), jnp.minimum(last, extent - 1)
 
-    @matrices.broadcasting
+    @broadcasting
     def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         index = jnp.minimum(first + n, last)
         counts = live & (first + n <= last)
         distance = jnp.where(counts, (index - whole).astype(fraction.dtype) - fraction, 0)
-        weight = jnp.where(counts, weigh(method, distance, width), 0)
+        weight = jnp.where(counts, tap_weight(method, distance, width), 0)
         return borders.fold_index(index, extent, "edge")[0], weight, counts
 
-    @matrices.broadcasting
+    @broadcasting
     def covers(side: int) -> jax.Array:
         start, end = (borders.fold_index(each, extent, "edge")[0] for each in (first, last))
         steps = jnp.zeros(side + 1, "int32").at[jnp.stack([start, end + 1])]
@@ -140,15 +144,15 @@ def box_filter(span: Span, count: int, extent: Any, method: str, antialias: bool
 
 
 def gaussian_filter(sigma: jax.Array, count: int, extent: Any, radius: int, border: str) -> Filter:
-    # The floor leaves one tap, and so makes the identity of 0, negative and NaN sigmas.
+    # A sigma of 0.125 has one tap, so this makes 0, negative and NaN sigmas the identity.
     sigma = jnp.where(sigma > 0.125, sigma, 0.125)
-    # Beyond these many sigmas, weights are below the resolution of their sum.
+    # Beyond this many sigmas, weights are below the resolution of their sum.
     sigmas = 6 if sigma.dtype == "float32" else 9
     reach = jnp.where(sigma > 0.125, jnp.minimum(sigmas * sigma, radius), 0).astype("int32")
     outputs = jnp.arange(count, dtype="int32")
     live = outputs < extent
 
-    @matrices.broadcasting
+    @broadcasting
     def tap(n: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         weight = jnp.where(
             n <= 2 * reach, jnp.exp(-0.5 * ((n - reach).astype(sigma.dtype) / sigma) ** 2), 0

@@ -1,5 +1,6 @@
 """What `Padded` and `Packed` share."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from jaxgpu._core.arguments import ArrayLike, as_array
 
 
-class ArrayFields:
+class Container:
     """A pytree whose leaves are the attributes that `_fields` names."""
 
     _fields: ClassVar[tuple[str, ...]]
@@ -28,6 +29,17 @@ class ArrayFields:
         batch = object.__new__(cls)
         vars(batch).update(zip(cls._fields, leaves, strict=True))
         return batch
+
+
+def register_saved_names(container: type[Container], exported: str, pickled_module: str) -> None:
+    """Registers the names by which modules of `jax.export`, and pickles, refer to a container."""
+    jax.export.register_pytree_node_serialization(
+        container,
+        serialized_name=exported,
+        serialize_auxdata=lambda _: b"",
+        deserialize_auxdata=lambda _: None,
+    )
+    sys.modules[pickled_module] = sys.modules[container.__module__]
 
 
 def host_images(images: Iterable[ArrayLike]) -> tuple[list[np.ndarray], np.ndarray]:

@@ -1,5 +1,7 @@
 """Gaussian blur, with a sigma for each sample."""
 
+from __future__ import annotations
+
 import math
 import operator
 from typing import Any
@@ -9,20 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxgpu._core import arguments, dtypes, sources
+from jaxgpu._batch.convert import as_batch
+from jaxgpu._batch.interface import Batch, Layout
+from jaxgpu._batch.padded import Padded
+from jaxgpu._batch.sample import Sample, resampled_type
+from jaxgpu._core import arguments, dtypes, jax_internals
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.dispatch import op_body, remembered, values_of
-from jaxgpu._core.kernel import GradientHandler, Kernel, columns_of_strips
-from jaxgpu._core.padded import Padded
-from jaxgpu._core.primitive import Operand, define_primitive
+from jaxgpu._core.handlers import gradient_threads
+from jaxgpu._core.jit import jitted
+from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import GradientSpec, OpSpec
 from jaxgpu._ops import separable
 from jaxgpu._ops.borders import BORDERS
-from jaxgpu._ops.filters import gaussian_filter
+from jaxgpu._ops.taps import gaussian_filter
 
 _MAX_RADIUS = 2**15
 
 
-@remembered
 def gaussian_blur(
     x: ArrayLike | Padded,
     sigma: ArrayLike,
@@ -30,7 +36,7 @@ def gaussian_blur(
     radius: int | None = None,
     border: str = "reflect",
     dtype: DTypeLike | None = None,
-) -> Any:
+) -> jax.Array | Padded:
     """Blurs each image with its own Gaussian.
 
     Args:
@@ -44,21 +50,26 @@ def gaussian_blur(
 
     Returns:
         An array, or a `Padded` if `x` is one.
+
+    Example:
+        >>> dot = np.uint8([0, 0, 255, 0, 0]).reshape(1, 5, 1)
+        >>> jg.gaussian_blur(dot, [0, 0.5]).squeeze().tolist()
+        [[0, 0, 255, 0, 0], [0, 27, 201, 27, 0]]
     """
     arguments.check_choice("border", border, BORDERS)
-    x, sigmas = sources.as_images(x), arguments.as_array("sigma", sigma)
-    own_dtype = dtypes.pixel_dtype("x's dtype", sources.dtype_of(x))
-    result_dtype = own_dtype if dtype is None else dtypes.pixel_dtype("dtype", dtype)
+    batch, sigmas = as_batch("x", x), arguments.as_array("sigma", sigma)
+    source = dtypes.pixel_dtype("x's dtype", batch.dtype)
+    dtype = source if dtype is None else dtypes.pixel_dtype("dtype", dtype)
     radius = _check_radius(radius, sigmas)
-    return _gaussian_blur(x, arguments.as_real("sigma", sigmas), radius, border, result_dtype)
+    return _gaussian_blur(batch, arguments.as_real("sigma", sigmas), radius, border, dtype)
 
 
 def _check_radius(radius: Any, sigma: Any) -> int:
-    if radius is None and isinstance(sigma, jax.core.Tracer):
+    if radius is None and jax_internals.is_traced(sigma):
         raise ValueError("radius is required when sigma is traced; give 3 * the largest sigma")
-    # Looking at values on a device would wait for it, so that is done only for the default.
-    if radius is None or isinstance(sigma, np.ndarray):
-        values = values_of(sigma).astype("float64")
+    # Reading values from a device waits for it, so only the default radius does that.
+    if radius is None or arguments.on_host(sigma):
+        values = np.asarray(sigma).astype("float64")
         if not (np.isfinite(values) & (values >= 0)).all():
             raise ValueError(f"sigma must be finite and at least 0; got {sigma}")
     try:
@@ -70,14 +81,13 @@ def _check_radius(radius: Any, sigma: Any) -> int:
     return checked
 
 
-@op_body(static_argnums=(2, 3, 4))
+@jitted(static=("radius", "border", "dtype"))
 def _gaussian_blur(
-    x: sources.Images, sigma: jax.Array, radius: int, border: str, dtype: np.dtype
-) -> Any:
-    sigmas = Operand("sigma", sigma.astype(dtypes.compute_dtype(sources.dtype_of(x), dtype)), 0)
-    return sources.sample_from(
-        x, _bind, [sigmas], keep_size=True, radius=radius, border=border, dtype=dtype
-    )
+    x: Batch, sigma: jax.Array, radius: int, border: str, dtype: np.dtype
+) -> jax.Array | Padded:
+    arguments.check_sampled_sides("x", x.require_slot())
+    sigmas = Operand("sigma", sigma.astype(dtypes.compute_dtype(x.dtype, dtype)), 0)
+    return x.bind_same_size(_blur_op, sigmas, radius=radius, border=border, dtype=dtype)
 
 
 def _definition(
@@ -85,11 +95,12 @@ def _definition(
     sigma: jax.Array,
     sizes: jax.Array | None = None,
     *,
+    layout: Layout,
     radius: int,
     border: str,
     dtype: np.dtype,
 ) -> jax.Array:
-    image = sources.Sample(x, sizes)
+    image = Sample(x, sizes, layout)
     down, across = (
         gaussian_filter(sigma, count, extent, radius, border)
         for count, extent in zip(x.shape[:2], image.extents, strict=True)
@@ -98,15 +109,22 @@ def _definition(
     return dtypes.rescale(values, x.dtype, dtype)
 
 
-def _filter_attributes(*_: Any, radius: int, border: str, **__: Any) -> dict[str, Any]:
-    return {"radius": np.int32(radius), "border": np.int32(BORDERS.index(border))}
+def _gradient_attributes(
+    *_: Any, layout: Layout, radius: int, border: str, **__: Any
+) -> dict[str, Any]:
+    return {
+        "layout": layout.attribute,
+        "radius": np.int32(radius),
+        "border": np.int32(BORDERS.index(border)),
+    }
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
-    return _filter_attributes(**options) if separable.fits_kernel(x, 0, options["dtype"]) else None
+    fits = separable.fits_kernel(x, 0, options["dtype"])
+    return _gradient_attributes(**options) if fits else None
 
 
-_gradient = GradientHandler(_filter_attributes, lambda out: [columns_of_strips(out) * out[-1]])
-_bind = define_primitive(
-    Kernel("gaussian_blur", _definition, sources.resampled_type, _attributes, _gradient)
+_gradient = GradientSpec(_gradient_attributes, lambda shape: [gradient_threads(shape) * shape[-1]])
+_blur_op = define_primitive(
+    OpSpec("gaussian_blur", _definition, resampled_type, _attributes, _gradient)
 )

@@ -1,0 +1,1 @@
+"""Dense, padded and packed batches of images, and the one interface through which ops use them."""
