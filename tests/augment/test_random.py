@@ -56,11 +56,13 @@ def as_tops_lefts_and_sides(boxes):
     return np.column_stack([y0, x0, y1 - y0, x1 - x0])
 
 
+@pytest.mark.plain
 def test_the_comparison_tells_a_uniform_ratio_from_a_log_uniform_one(rng):
     with pytest.raises(AssertionError):
         assert_same_distribution(rng.uniform(3 / 4, 4 / 3, N), (4 / 3) ** rng.uniform(-1, 1, N))
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("size", [(375, 500), (40, 400), (6, 5)])
 def test_resized_crop_matches_torchvision(vision, key, size):
     ours = source_boxes(random.resized_crop(key, frames(*size), (8, 8)))
@@ -69,6 +71,7 @@ def test_resized_crop_matches_torchvision(vision, key, size):
     assert_same_distribution(as_tops_lefts_and_sides(ours), theirs)
 
 
+@pytest.mark.plain
 def test_crop_and_erasing_match_torchvision(vision, key):
     image = blank(30, 45)
     ours = source_boxes(random.crop(key, frames(30, 45), (27, 20)))
@@ -81,6 +84,7 @@ def test_crop_and_erasing_match_torchvision(vision, key):
     assert_same_distribution(as_tops_lefts_and_sides(ours), theirs)
 
 
+@pytest.mark.plain
 def test_affine_matches_torchvision(vision, key):
     options = {"translate": (0.1, 0.2), "scale": (0.7, 1.2), "shear": (-5, 20), "shear_y": (0, 10)}
     ours = random.affine(key, frames(60, 80), degrees=(-10, 40), **options).backward[:, :2]
@@ -93,6 +97,7 @@ def test_affine_matches_torchvision(vision, key):
     assert_same_distribution(ours, theirs)
 
 
+@pytest.mark.plain
 def test_perspective_matches_torchvision(vision, key):
     corners = np.array([[0, 0], [81, 0], [81, 60], [0, 60]])
     ours = random.perspective(key, frames(60, 81)).points(corners)[0] - np.float32([corners])
@@ -100,6 +105,7 @@ def test_perspective_matches_torchvision(vision, key):
     assert_same_distribution(np.round(ours), draws[:, 1] - draws[:, 0])
 
 
+@pytest.mark.plain
 def test_color_jitter_matches_torchvision(vision, key):
     strengths = {"brightness": 1.3, "contrast": 0.4, "saturation": (0.1, 0.5), "hue": 0.1}
     color, jitter = random.color_jitter(key, SHAPE, **strengths), vision.ColorJitter(**strengths)
@@ -108,6 +114,7 @@ def test_color_jitter_matches_torchvision(vision, key):
     assert_same_distribution(ours, [[*order.tolist(), *amounts] for order, *amounts in draws])
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
 def test_policies_match_torchvision(vision, key, name, monkeypatch):
     drawn, image, augment = [], blank(331, 331), getattr(vision, name)()
@@ -129,6 +136,7 @@ def test_policies_match_torchvision(vision, key, name, monkeypatch):
         assert scipy.stats.ks_2samp(own.round(2), expected.round(2), method="asymp").pvalue > 1e-4
 
 
+@pytest.mark.plain
 def test_cutmix_matches_torchvision(vision, key):
     cutmix = pytest.importorskip("torchvision.transforms.v2").CutMix(alpha=0.7)
     draws = [cutmix.make_params([blank(30, 45)[None]]) for _ in range(N)]
@@ -137,6 +145,7 @@ def test_cutmix_matches_torchvision(vision, key):
     assert_same_distribution(np.column_stack([mix.box, mix.weight]), theirs)
 
 
+@pytest.mark.plain
 def test_uniform_and_beta_draws_match_scipy(key):
     assert (
         scipy.stats.kstest(np.asarray(random.blur(key, SHAPE)), "uniform", (0.1, 1.9)).pvalue > 1e-3
@@ -169,6 +178,7 @@ TAKEN = {
 }
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("name", TAKEN)
 def test_a_traced_probability_is_kept(key, name):
     count = jax.jit(lambda p: TAKEN[name](key, p).sum())
@@ -176,11 +186,13 @@ def test_a_traced_probability_is_kept(key, name):
     assert scipy.stats.binomtest(int(count(0.3)), N, 0.3).pvalue > 1e-3
 
 
+@pytest.mark.plain
 @pytest.mark.parametrize("shape", [3, np.int64(3), [3]])
 def test_a_shape_may_be_written_as_in_numpy(key, shape):
     np.testing.assert_allclose(random.blur(key, shape), random.blur(key, (3,)), rtol=1e-6)
 
 
+@pytest.mark.plain
 def test_mixing_worked_out_by_hand(key):
     x, labels = np.uint8([10, 20, 250]).reshape(3, 1, 1, 1).repeat(2, 2), np.eye(3)
     mix = random.Mix(np.float32([0.5, 0.25, 1]))
@@ -192,24 +204,25 @@ def test_mixing_worked_out_by_hand(key):
     assert 0 < mix.weight.min() < 1
 
 
-@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
-def test_a_sharded_pipeline_draws_the_same_and_gathers_no_images(rng, key, axis_type):
-    @jax.jit
-    def augment(images, boxes):
-        keys = jax.random.split(key, 4)
-        x, *labels = recipes.detection(
-            keys[0], images, boxes, images.data[..., 0], (16, 20), dtype="float32"
-        )
-        x = jg.erase(x, random.erasing(keys[1], (8,), (16, 20), p=0.5))
-        x = random.mixup(keys[2], (8,)).images(x)
-        return x, labels, random.trivial_augment(keys[3], (8,)).apply(images)
+@jax.jit
+def pipeline(images, boxes):
+    keys = jax.random.split(jax.random.key(0), 4)
+    x, *labels = recipes.detection(
+        keys[0], images, boxes, images.data[..., 0], (16, 20), dtype="float32"
+    )
+    x = jg.erase(x, random.erasing(keys[1], (8,), (16, 20), p=0.5))
+    x = random.mixup(keys[2], (8,)).images(x)
+    return x, labels, random.trivial_augment(keys[3], (8,)).apply(images)
 
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_sharded_pipeline_draws_the_same_and_gathers_no_images(rng, axis_type):
     images = [noise(rng, (*rng.integers(9, 24, 2), 3), "uint8") for _ in range(8)]
     args = jg.Padded.from_list(images), np.sort(20 * noise(rng, (8, 5, 4)))
     sharded = jax.device_put(args, NamedSharding(cpu_mesh(axis_type), P("batch")))
-    compiled = augment.lower(*sharded).compile()
+    compiled = pipeline.lower(*sharded).compile()
     assert {kind for _, kind in collectives(compiled)} == {"collective-permute"}
-    assert_agree(compiled(*sharded), augment(*jax.device_put(args, jax.devices("cpu")[0])), 1e-4)
+    assert_agree(compiled(*sharded), pipeline(*jax.device_put(args, jax.devices("cpu")[0])), 1e-4)
 
 
 def test_imagenet_evaluation_matches_pillow():
@@ -237,6 +250,7 @@ def test_the_padded_shift_is_a_window_of_the_padded_image(rng, key):
     assert (matches.sum(1) == 1).all() and len(set(matches.argmax(1))) > 1
 
 
+@pytest.mark.plain
 def test_an_eager_call_is_one_program_and_new_arrays_reuse_it(key, caplog):
     geometry, never, always = frames(23, 29), jax.numpy.float32(0), jax.numpy.float32(1)
     with jax.log_compiles():
@@ -248,6 +262,7 @@ def test_an_eager_call_is_one_program_and_new_arrays_reuse_it(key, caplog):
         random.shift(key, geometry, 3.0, p=always)
 
 
+@pytest.mark.plain
 def test_errors(key):
     packed = jg.Packed.from_list([photo()])
     for call, error, message in [

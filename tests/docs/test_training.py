@@ -82,7 +82,7 @@ def losses(said):
 
 
 def test_the_loss_falls_on_crops_of_photos():
-    first, last = losses(run_example("train.py", "--steps", "60"))
+    first, last = losses(run_example("train.py", "--steps", "60", optimized=True))
     assert last < 0.7 * first
 
 

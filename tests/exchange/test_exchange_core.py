@@ -23,8 +23,10 @@ def test_against_the_fake_driver(name, sanitizer, tmp_path):
         f"-fsanitize={sanitizer}",
         "-fno-sanitize-recover=all",
     ]
+    # As one translation unit, the standard headers are compiled once and not five times.
+    core = [word for source in CORE for word in ("-include", source)]
     subprocess.run(
-        ["c++", *flags, "-I", ROOT / "ffi", *CORE, tests, "-o", tmp_path / "test"], check=True
+        ["c++", *flags, "-I", ROOT / "ffi", *core, tests, "-o", tmp_path / "test"], check=True
     )
     # Older sanitizers cannot cope with the address randomisation of newer kernels.
     launcher = ["setarch", "-R"] if platform.system() == "Linux" else []
