@@ -62,8 +62,13 @@ class Policy:
     magnitudes: jax.Array
     relative: bool = dataclasses.field(default=False, metadata={"static": True})
 
+    def _checked(self) -> Policy:
+        """With arrays that JAX takes, as the constructor accepts lists and any byte order."""
+        ops = arguments.as_array("ops", self.ops)
+        return Policy(ops, arguments.as_real("magnitudes", self.magnitudes), self.relative)
+
     def _steps(self) -> Any:
-        arrays = map(arguments.as_array, ("ops", "magnitudes"), (self.ops, self.magnitudes))
+        arrays = self.ops, self.magnitudes
         return zip(*(jnp.unstack(each, axis=-1) for each in arrays), strict=True)
 
     def _backward(self, op: jax.Array, magnitude: jax.Array, extents: jax.Array) -> jax.Array:
@@ -87,7 +92,8 @@ class Policy:
             fill: For what they uncover: a scalar or `[..., C]`, in the input's scale.
         """
         arguments.check_choice("method", method, ("nearest", "linear"))
-        return self._apply(as_batch("images", images), arguments.as_real("fill", fill), method)
+        x, color = as_batch("images", images), arguments.as_real("fill", fill)
+        return self._checked()._apply(x, color, method)
 
     @jitted(static=("method",))
     def _apply(self, x: Batch, fill: jax.Array, method: str) -> jax.Array | Padded:
@@ -111,7 +117,7 @@ class Policy:
     @broadcasting
     def after(self, geometry: Geometry) -> Geometry:
         """`geometry` and then the policy's moves, for the masks, points and boxes to follow."""
-        for op, magnitude in self._steps():
+        for op, magnitude in self._checked()._steps():
             geometry = geometry._then(self._backward(op, magnitude, geometry.extents), Motion.ANY)
         return geometry
 
