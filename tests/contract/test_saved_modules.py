@@ -1,7 +1,8 @@
 """Modules that earlier releases saved with `jax.export` must keep loading and running.
 
-Running this file saves one for each target that has none. Do that with the oldest supported JAX,
-and never replace one.
+Those of format 1 lie in tests/saved_modules/, and each later format has a folder there. Running
+this file, with tests/support on the path, saves those of the current format that are missing. Do
+that with the oldest supported JAX, and never replace one.
 """
 
 import functools
@@ -23,14 +24,17 @@ from helpers import (
 )
 from jaxgpu._core import native
 from jaxgpu._core.exporting import STABLE_TARGETS
+from jaxgpu._core.primitive import primitives
 from op_table import OPS
 
 FOLDER = Path(__file__).parents[1] / "saved_modules"
 TARGETS = sorted(STABLE_TARGETS)
-# A target that came to take another form of its operands has a module for that too.
-NAMES = sorted([*TARGETS, "jaxgpu_resize-one_fill"])
+CURRENT_FOLDER = FOLDER / "format_2"
+CURRENT_TARGETS = sorted(
+    {target for spec in primitives if spec.exported for target in spec.targets}
+)
 every_saved_module = pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.stem
+    "path", sorted(FOLDER.rglob("*.npz")), ids=lambda path: str(path.relative_to(FOLDER))
 )
 
 
@@ -42,7 +46,8 @@ def load(path):
 
 
 def test_every_target_has_a_saved_module():
-    assert sorted(path.stem for path in FOLDER.glob("*.npz")) == NAMES
+    assert sorted({path.stem.partition("-")[0] for path in FOLDER.glob("*.npz")}) == TARGETS
+    assert sorted(path.stem for path in CURRENT_FOLDER.glob("*.npz")) == CURRENT_TARGETS
 
 
 @pytest.mark.built
@@ -95,7 +100,6 @@ def calls_of(target, rng):
     if target == "jaxgpu_resize":
         images = [noise(rng, (5, 9, 3), "uint8"), noise(rng, (8, 4, 3), "uint8")]
         yield lambda x: jg.resize(x, (6, 6)), (jg.Packed.from_list(images),)
-    if target == "jaxgpu_resize-one_fill":
         x = noise(rng, (2, 10, 12, 3), "uint8")
         yield lambda x: jg.crop_resize(x, [-4, -3, 14, 9], (6, 7), fill=7), (x,)
 
@@ -115,13 +119,13 @@ def save(target):
     arrays = {f"in{i}": leaf for i, leaf in enumerate(leaves)}
     arrays |= {f"out{i}": result for i, result in enumerate(plain(call, *leaves))}
     np.savez_compressed(
-        FOLDER / target, module=np.frombuffer(module.serialize(), "uint8"), **arrays
+        CURRENT_FOLDER / target, module=np.frombuffer(module.serialize(), "uint8"), **arrays
     )
 
 
 if __name__ == "__main__":
     # Source locations would put the paths of the saving machine into the modules.
     jax.config.update("jax_traceback_in_locations_limit", 0)
-    for target in NAMES:
-        if not (FOLDER / f"{target}.npz").exists():
+    for target in CURRENT_TARGETS:
+        if not (CURRENT_FOLDER / f"{target}.npz").exists():
             save(target)
