@@ -105,7 +105,7 @@ def test_each_geometry_takes_its_kernel_and_normalising_is_fused():
 
     key = jax.random.key(0)
     assert targets(lambda g: STEPS[3](key, STEPS[0](key, g))) == ["resize"]
-    assert targets(lambda g: STEPS[5](key, STEPS[0](key, g))) == ["apply"]
+    assert targets(lambda g: STEPS[5](key, STEPS[0](key, g))) == ["warp"]
     assert targets(lambda g: STEPS[0](key, g), color=jg.Color()) == ["resize", "adjust_color"]
 
 
