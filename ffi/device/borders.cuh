@@ -1,11 +1,13 @@
-// What a tap outside an image reads. jaxgpu/_ops/borders.py defines it.
+// Border modes: which pixel a tap outside an image reads. jaxgpu/_ops/borders.py defines them.
 #pragma once
 
 #include "device/options.h"
 
 namespace jaxgpu {
 
+// The index of a tap that reads `fill` instead of a pixel.
 constexpr int kOutside = -1;
+// Positions beyond this one could overflow an int once tap offsets are added.
 constexpr float kFarIndex = 1 << 30;
 
 __device__ inline int border_period(Border border, int extent) {
@@ -26,12 +28,13 @@ __device__ inline int fold_index(int index, int extent, Border border) {
   return period - index - (border == Border::kSymmetric);
 }
 
-// Indices from some index on that read evenly spaced pixels.
+// Consecutive indices that read evenly spaced pixels: `length` of them, starting at `pixel` and
+// moving by `direction`, which is -1, 0 or 1.
 struct BorderRun {
   int pixel, direction, length;
 };
 
-// `index` must not be one that reads `fill`.
+// Returns the run that starts at `index`, which must not be an index that reads `fill`.
 __device__ inline BorderRun border_run(int index, int extent, Border border) {
   if (index >= 0 && index < extent) return {index, 1, extent - index};
   const int pixel = fold_index(index, extent, border);
@@ -40,15 +43,16 @@ __device__ inline BorderRun border_run(int index, int extent, Border border) {
   return {pixel, direction, direction > 0 ? extent - pixel : direction < 0 ? pixel + 1 : 1};
 }
 
-// Not inlined: it is long, and next to never called.
-__device__ __noinline__ inline int equivalent_of_far(float position, int extent, Border border) {
+// The slow path of equivalent_index. It is not inlined, because it is long and almost never called.
+__device__ __noinline__ inline int equivalent_far_index(float position, int extent, Border border) {
   const bool periodic = border >= Border::kReflect && border <= Border::kWrap;
   return periodic ? fmodf(position, border_period(border, extent)) : copysignf(kFarIndex, position);
 }
 
-// An int that folds as the finite whole number `position` does, and so do its near neighbours.
+// Converts a finite, whole `position` to an int that reads the same pixel, however large the
+// position is. Indices close to the result also read the same pixels as those close to `position`.
 __device__ inline int equivalent_index(float position, int extent, Border border) {
-  if (fabsf(position) > kFarIndex) return equivalent_of_far(position, extent, border);
+  if (fabsf(position) > kFarIndex) return equivalent_far_index(position, extent, border);
   return static_cast<int>(position);
 }
 

@@ -6,17 +6,17 @@
 
 namespace jaxgpu {
 
-// A hue of `hue_limit` or more would be stored as 1, and becomes 0.
+// A hue of `hue_limit` or more would round to 1 in the result's dtype, so it wraps to 0.
 __device__ inline Color rgb_to_hsv(Color c, float hue_limit) {
-  // fmaxf drops a NaN, which has to show in the result; zero times it does not.
+  // fmaxf drops a NaN, which has to show in the result. Adding 0 times each channel brings it back.
   const float value = fmaf(0, c.x, fmaf(0, c.y, fmaf(0, c.z, fmaxf(c.x, fmaxf(c.y, c.z)))));
   const float chroma = value - fminf(c.x, fminf(c.y, c.z));
   // Every case is computed and one is selected, as neighbouring pixels would take both sides of a
   // branch.
-  const float of_red = c.y - c.z, of_green = c.z - c.x, of_blue = c.x - c.y;
-  float rise = of_blue, sector = 4;
-  if (value == c.y) rise = of_green, sector = 2;
-  if (value == c.x) rise = of_red, sector = 0;
+  const float if_red = c.y - c.z, if_green = c.z - c.x, if_blue = c.x - c.y;
+  float rise = if_blue, sector = 4;
+  if (value == c.y) rise = if_green, sector = 2;
+  if (value == c.x) rise = if_red, sector = 0;
   float hue = (sector + __fdividef(rise, chroma == 0 ? 1 : chroma)) * (1.0f / 6);
   if (hue < 0) hue += 1;
   if (hue >= hue_limit) hue = 0;
@@ -25,32 +25,34 @@ __device__ inline Color rgb_to_hsv(Color c, float hue_limit) {
 
 __device__ inline Color hsv_to_rgb(Color c) {
   const float sector = 6 * (c.x - floorf(c.x)), chroma = c.y * c.z;
-  // Adding sector - sector keeps a NaN hue, which saturation would turn into 0.
+  // Adding `sector - sector` propagates a NaN hue, which __saturatef would turn into 0.
   const float value = c.z + (sector - sector);
   return {value - chroma * __saturatef(2 - fabsf(sector - 3)),
           value - chroma * __saturatef(fabsf(sector - 2) - 1),
           value - chroma * __saturatef(fabsf(sector - 4) - 1)};
 }
 
-// The hue times the chroma, in sixths of a turn from -3 to 3. Each sixth of the way from red moves
-// one channel by the chroma, so no case is needed. It cancels badly for a float that is nearly
-// grey.
-__device__ __forceinline__ float way_from_red(Color c, float least, float chroma) {
+// Returns the hue times the chroma, with the hue in sixths of a turn from -3 to 3. Each sixth of
+// the way from red moves one channel by the chroma, so the formula needs no cases. It loses
+// precision by cancellation for a float colour that is nearly grey.
+__device__ __forceinline__ float hue_times_chroma(Color c, float least, float chroma) {
   return copysignf((chroma - least) + (c.y - c.x + c.z), c.y - c.z);
 }
 
-// As rgb_to_hsv, in a scale where a byte's levels are exact multiples of `level`.
+// A faster rgb_to_hsv for uint8 colours. Channels and results are in a scale where one uint8 level
+// is `level`, and every channel is an exact multiple of it.
 __device__ __forceinline__ Color bytes_to_hsv(Color c, float level) {
   const float value = fmaxf(c.x, fmaxf(c.y, c.z)), least = fminf(c.x, fminf(c.y, c.z));
   const float chroma = value - least, full = 255 * level;
-  const float hue = way_from_red(c, least, chroma) * (full / 6) * reciprocal(chroma + 1e-30f);
+  const float hue = hue_times_chroma(c, least, chroma) * (full / 6) * reciprocal(chroma + 1e-30f);
   return {hue < -level / 2 ? hue + full : hue, chroma * full * reciprocal(value + 1e-30f), value};
 }
 
-// Through HSV and back, and clipped to 0..1. Hues here are in sixths of a turn, from -3 to 3.
-class HueTurn {
+// Rotates the hue as a trip through HSV would, and clips the result to 0..1. Inside the class, hues
+// are in sixths of a turn, from -3 to 3.
+class HueRotation {
  public:
-  __device__ explicit HueTurn(float turns) {
+  __device__ explicit HueRotation(float turns) {
     const auto sixths = [](float x) { return 6 * (x - rintf(x)); };
     turns -= rintf(turns);
     from_primary_ = {sixths(turns), sixths(turns - 1.0f / 3), sixths(turns + 1.0f / 3)};
@@ -58,17 +60,17 @@ class HueTurn {
 
   __device__ __forceinline__ Color operator()(Color c) const {
     const float value = fmaxf(c.x, fmaxf(c.y, c.z)), least = fminf(c.x, fminf(c.y, c.z));
-    const float chroma = value - least, way = way_from_red(c, least, chroma);
+    const float chroma = value - least, scaled_hue = hue_times_chroma(c, least, chroma);
     const float gain = reciprocal(chroma + 1e-30f);
     const auto channel = [&](float offset) {
-      const float from_opposite = fabsf(fabsf(fmaf(way, gain, offset)) - 3);
+      const float from_opposite = fabsf(fabsf(fmaf(scaled_hue, gain, offset)) - 3);
       return __saturatef(fmaf(-chroma, __saturatef(2 - from_opposite), value));
     };
     return {channel(from_primary_.x), channel(from_primary_.y), channel(from_primary_.z)};
   }
 
  private:
-  Color from_primary_;  // Where red lands, as seen from red, green and blue.
+  Color from_primary_;  // The rotated hue of red, measured from red, green and blue.
 };
 
 __device__ inline Color rgb_to_lab(Color c) {

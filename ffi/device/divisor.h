@@ -1,16 +1,18 @@
+// Fast integer division by a number that the host knows before the launch.
 #pragma once
 
 #include "device/std.h"
 
 namespace jaxgpu {
 
-// Division by multiplication, as a GPU has no integer divider. Dividends leave T's top bit clear.
+// Divides by a multiplication and a shift, because a GPU has no integer divider. The top bit of a
+// dividend must be clear.
 template <class T>
 class Divisor {
  public:
   Divisor() = default;
 
-  // Zero counts as one: an empty extent launches nothing, but its plan is still made.
+  // A divisor of 0 is treated as 1: an empty extent launches nothing, but its plan is still made.
   explicit Divisor(T value) : value_(value ? value : 1) {
     while ((T{1} << shift_) < value_) ++shift_;
     const auto excess = static_cast<__uint128_t>((T{1} << shift_) - value_);

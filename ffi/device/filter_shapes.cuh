@@ -1,4 +1,5 @@
-// The weight of a tap by its distance from a centre. jaxgpu/_ops/filters.py defines it.
+// Interpolation filters: the weight of a tap as a function of its distance from the filter's
+// centre. jaxgpu/_ops/taps.py defines them.
 #pragma once
 
 #include "device/options.h"
@@ -6,46 +7,48 @@
 
 namespace jaxgpu {
 
-// A weight, and its derivatives by the filter's centre and by its width.
-struct Weight {
-  float value, by_centre, by_width;
+// A tap's weight, and its derivatives with respect to the filter's centre and width.
+struct TapWeight {
+  float value, d_centre, d_width;
 
-  __device__ void operator+=(const Weight& other) {
-    value += other.value, by_centre += other.by_centre, by_width += other.by_width;
+  __device__ void operator+=(const TapWeight& other) {
+    value += other.value, d_centre += other.d_centre, d_width += other.d_width;
   }
 
-  // This weight's share of the `total` of its filter.
-  __device__ Weight over(const Weight& total) const {
+  // Divides by the `total` of the filter's weights. The derivatives follow the quotient rule.
+  __device__ TapWeight normalized_by(const TapWeight& total) const {
     const float gain = __fdividef(1.0f, total.value), share = value * gain;
-    return {share, (by_centre - share * total.by_centre) * gain,
-            (by_width - share * total.by_width) * gain};
+    return {share, (d_centre - share * total.d_centre) * gain,
+            (d_width - share * total.d_width) * gain};
   }
 };
 
-// A method's filter, widened. Nearest has no shape.
-class Shape {
+// The filter of a method, stretched by `width` for antialiasing. Method::kNearest has none.
+class FilterShape {
  public:
-  Shape() = default;
-  __device__ __forceinline__ Shape(Method method, float width)
+  FilterShape() = default;
+  __device__ __forceinline__ FilterShape(Method method, float width)
       : method_(method),
         parameter_(method == Method::kArea ? width / 2 : quotient(1, width)),
         support_(method == Method::kArea ? parameter_ + 0.5f : radius_of(method) * width) {}
 
-  // Itself, with its method given by a caller that knows more of it than the compiler does.
-  __device__ Shape known_as(Method method) const {
-    Shape shape = *this;
+  // Returns a copy whose method is a compile-time constant of the caller, so that the compiler can
+  // drop the code of the other methods.
+  __device__ FilterShape with_known_method(Method method) const {
+    FilterShape shape = *this;
     shape.method_ = method;
     return shape;
   }
 
+  // The distance from the centre beyond which weights are 0.
   __device__ float support() const { return support_; }
-  // The weight, if the method is known to be linear.
+  // Returns the weight at distance `d`. The method must be linear.
   __device__ float linear(float d) const { return __saturatef(fmaf(-fabsf(d), parameter_, 1)); }
 
-  // Calls `body` with the function from a distance to its weight, so a loop picks it only once.
-  // Without kForResizing, the code of the methods that only resizing has is left out.
+  // Calls `body` with a function from a distance to its weight, so that a loop in `body` does not
+  // branch on the method for each tap. If kForResizing is false, Lanczos and area are compiled out.
   template <bool kForResizing = true, class Body>
-  __device__ __forceinline__ void with_function(Body body) const {
+  __device__ __forceinline__ void with_weight_function(Body body) const {
     const float k = parameter_;
     if (method_ == Method::kLinear) {
       body([this](float d) { return linear(d); });
@@ -66,12 +69,13 @@ class Shape {
     }
   }
 
-  // For -support < d <= support. At a kink, the derivatives are for a centre that moves up.
+  // Returns the weight at distance `d` with its derivatives, for -support < d <= support. At a
+  // kink, the derivatives are one-sided, for a centre that increases.
   template <bool kForResizing = true>
-  __device__ __forceinline__ Weight weigh(float d) const {
+  __device__ __forceinline__ TapWeight weigh(float d) const {
     const float k = parameter_, x = fabsf(d) * k;
     float value, slope = -1;
-    with_function<kForResizing>([&](auto function) { value = function(d); });
+    with_weight_function<kForResizing>([&](auto function) { value = function(d); });
     if (kForResizing && method_ == Method::kArea) {
       const float high_moves = d + 0.5f <= k, low_moves = d - 0.5f > -k;
       return {value, low_moves - high_moves, 1 - (low_moves + high_moves) / 2};
@@ -93,6 +97,7 @@ class Shape {
   __device__ float cubic_a() const { return method_ == Method::kCubic ? -0.5f : -0.75f; }
 
   Method method_;
+  // `parameter_` is half the width for the area filter, and 1 / width for the others.
   float parameter_, support_;
 };
 

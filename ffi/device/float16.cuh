@@ -27,7 +27,7 @@ struct Float16 {
 #endif
 };
 
-// The upper half of a float32.
+// A bfloat16 is the upper half of a float32.
 struct BFloat16 {
   uint16_t bits;
 

@@ -16,7 +16,7 @@ struct Image {
   int width;
 
   Size size() const { return {height, width}; }
-  // Where a flipped image, whose pitch is negative, ends too.
+  // One past the image's highest byte. A vertically flipped image has a negative pitch.
   const uint8_t* end() const { return data + (pitch < 0 ? -1 : height) * pitch; }
 };
 
@@ -29,7 +29,8 @@ struct PixelFormat {
   bool operator==(const PixelFormat&) const = default;
 };
 
-// Coordinates are float32, which leaves no fraction to interpolate by beyond this side.
+// The longest side that can be sampled. Coordinates are float32, and beyond this one they have too
+// few fraction bits to interpolate with.
 constexpr int kMaxSampledSide = 1 << 22;
 
 // How the images of a batch lie in its buffer. Exported modules store these numbers.
@@ -39,20 +40,20 @@ enum class Layout : int32_t {
   kPacked = 2,  // Each has its own size and offset, in one long row of pixels.
 };
 
-// A batch to read. Sizes and offsets are traced values, so they are clamped
-// here and trusted everywhere else.
+// A batch to read. Sizes and offsets are traced values that the host never sees, so they are
+// clamped here and trusted everywhere else.
 struct Source {
   PerSample<uint8_t> pixels;
   PerSample<int32_t> sizes;  // Height, width and, if packed, offset in pixels. Null if dense.
   Size buffer;               // If packed, one row that holds many images.
   PixelFormat format;
   Layout layout;
-  int depth;  // Of a volume, whose first slice stands for it.
+  int depth;  // The slices of a volume. Indexing a Source gives the first slice.
 
   bool has_sizes() const { return layout != Layout::kDense; }
   bool is_packed() const { return layout == Layout::kPacked; }
 
-  // Of a sample that is not packed.
+  // The valid size of a sample. The batch must not be packed.
   Size size(uint32_t sample) const {
     if (!has_sizes()) return buffer;
     const int32_t* given = sizes[sample];
@@ -84,7 +85,7 @@ struct Target {
   int64_t pixels() const { return samples * size.height * size.width; }
 
   uint8_t* at(int sample, int y, uint32_t x) const {
-    // A product with an unsigned number takes fewer instructions.
+    // Unsigned factors need no sign extension, which saves instructions.
     const uint32_t width = size.width, pixel_bytes = format.bytes();
     return data + ((int64_t{sample} * size.height + y) * width + x) * pixel_bytes;
   }

@@ -47,6 +47,7 @@ struct BatchMap {
   }
 };
 
+// An operand that has one item for each sample, after broadcasting.
 template <class T>
 struct PerSample {
   const T* data = nullptr;
@@ -54,9 +55,9 @@ struct PerSample {
 
   const T* operator[](uint32_t sample) const { return data + map(sample); }
 
-  // In a plain batch, an operand has every axis or none.
-  bool is_plain() const { return map.run_count == 0; }
-  const T* in_plain_batch(uint32_t sample) const { return data + sample * map.stride; }
+  // True if the operand has every batch axis or none. at_single_stride is then a cheaper `[]`.
+  bool has_single_stride() const { return map.run_count == 0; }
+  const T* at_single_stride(uint32_t sample) const { return data + sample * map.stride; }
 };
 
 struct Size {
@@ -66,7 +67,7 @@ struct Size {
   bool operator==(const Size&) const = default;
 };
 
-// The rectangle of one plane's pixels that a block works on.
+// The rectangle of pixels that one block works on. A plane is a sample, or a slice of a volume.
 struct Tile {
   uint32_t plane;
   int y;
@@ -104,7 +105,8 @@ class Tiling {
   int64_t count_;
 };
 
-// The largest multiple of `step`, near `limit`, that cuts `extent` into parts of nearly one size.
+// Cuts `extent` into as few parts of about `limit` as possible, all of nearly one size. Returns
+// that size, rounded up to a multiple of `step`.
 inline int even_split(int extent, int limit, int step) {
   if (extent == 0) return step;
   const int64_t parts = ceil_div<int64_t>(extent, limit < step ? step : limit);

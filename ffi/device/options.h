@@ -31,8 +31,8 @@ enum class Border : int32_t {
   kReflect = 2,
   kSymmetric = 3,
   kWrap = 4,
-  // For `apply` only, the rule of resizing: taps stop at the edge, and a centre beyond it is
-  // `fill`.
+  // The rule of resizing, which only `apply` uses: taps stop at the edge, and a point beyond the
+  // edge is `fill`.
   kTrim = 5,
 };
 

@@ -7,6 +7,7 @@
 
 namespace jaxgpu {
 
+// A fixed-size array that can be passed and returned by value. NVRTC has no std::array.
 template <class T, int kCount>
 struct Values {
   T value[kCount];
@@ -15,23 +16,23 @@ struct Values {
   __device__ const T& operator[](int i) const { return value[i]; }
 };
 
-// Adjacent elements in memory, moved at once if they make a power of two of bytes.
+// Adjacent elements in memory, aligned so that a power of two of them move as one vector.
 template <class T, int kCount>
 struct alignas(kCount == 3 ? sizeof(T) : clamp<size_t>(kCount * sizeof(T), 1, 16)) Elements {
   Values<T, kCount> values;
 };
 
 template <int kCount, class T>
-__device__ __forceinline__ Values<T, kCount> filled(T value) {
+__device__ __forceinline__ Values<T, kCount> splat(T value) {
   Values<T, kCount> values;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) values[i] = value;
   return values;
 }
 
-// Adjacent elements, as floats in their own scale.
+// Loads adjacent elements and converts them to floats, without rescaling them.
 template <class T, int kCount>
-__device__ __forceinline__ Values<float, kCount> load(const void* address) {
+__device__ __forceinline__ Values<float, kCount> load_as_floats(const void* address) {
   const auto elements = *static_cast<const Elements<T, kCount>*>(address);
   Values<float, kCount> values;
 #pragma unroll
@@ -63,10 +64,10 @@ __device__ __forceinline__ auto with_pixel_type(PixelType type, Body body) {
   }
 }
 
-// Element `index` of a word, in its own scale; an integer comes times 2^-149.
+// Returns element `index` of a word as a float. An integer comes out multiplied by 2^-149.
 //
-// An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals
-// is exact and runs at full speed, which the conversion instruction does not.
+// An integer's bits, read as a float, are the denormal integer * 2^-149. Arithmetic on denormals is
+// exact and runs at full speed, whereas the int-to-float instruction is slow.
 template <class T>
 __device__ __forceinline__ float unpack(uint32_t word, int index) {
   if constexpr (sizeof(T) == 4) {
@@ -85,7 +86,7 @@ template <class T, int kCount>
 __device__ __forceinline__ float unpack(const Words<kCount>& words, int index) {
   constexpr int kPerWord = 4 / sizeof(T);
   const uint32_t word = words.word[index / kPerWord];
-  // The index is a constant here, and the conversion picks its half for nothing.
+  // `index` is a constant here, so the conversion instruction selects its half at no cost.
   if constexpr (std::is_same_v<T, Float16>) return Float16::from_bits(word >> index % 2 * 16);
   return unpack<T>(word, index % kPerWord);
 }
@@ -106,20 +107,23 @@ constexpr float kWeightGain = std::is_integral_v<T> ? kIntegerWeightGain : 1.0f;
 template <class T>
 constexpr float kSumGain = std::is_integral_v<T> ? kIntegerSumGain : 1.0f;
 
-// A tap of zero weight is skipped, so that NaN and infinity stay where they are.
+// Adds one tap to a sum. A tap of zero weight is skipped, so that a NaN or an infinity does not
+// spread to its neighbours.
 template <class T>
 __device__ __forceinline__ void add_tap(float& sum, float weight, float value) {
   if (std::is_integral_v<T> || weight != 0) sum = fmaf(weight, value, sum);
 }
 
-// Floats near this one have no fraction, so adding it leaves a rounded number in their low bits.
-constexpr float kOnlyIntegers = 0x1.8p23f;
+// Floats near this one have no fraction bits, so adding it to a small number rounds that number and
+// leaves the integer in the low bits of the sum.
+constexpr float kRoundingBias = 0x1.8p23f;
 
-// Element `index` of packed words, in the 0..1 scale.
+// Returns element `index` of packed words, in the 0..1 scale.
 template <class T, int kCount>
 __device__ __forceinline__ float unpack_unit(const Words<kCount>& words, int index) {
   if constexpr (std::is_integral_v<T>) {
-    // Put in the low bits of kZero, an integer is added to it. One fma takes kZero off and scales.
+    // Placing an integer in the low bits of kZero gives the float kZero + integer. One fma then
+    // subtracts kZero and scales.
     constexpr int kPerWord = 4 / sizeof(T);
     constexpr float kZero = 0x1p23f, kGain = 1 / full_scale(kPixelType<T>);
     const int at = index % kPerWord;
@@ -131,9 +135,9 @@ __device__ __forceinline__ float unpack_unit(const Words<kCount>& words, int ind
   }
 }
 
-// Rounds to nearest, ties to even. Integers saturate, and NaN becomes 0.
+// Converts to T, rounding to nearest with ties to even. Integers saturate, and NaN becomes 0.
 template <class T>
-__device__ __forceinline__ T narrow(float value) {
+__device__ __forceinline__ T downcast(float value) {
   if constexpr (std::is_integral_v<T>) {
 #ifdef __CUDA_ARCH__
     uint32_t result;
@@ -151,19 +155,19 @@ __device__ __forceinline__ T narrow(float value) {
   }
 }
 
-// Narrows the values that fill one word.
+// Downcasts as many values as fill one word, and packs them into it.
 template <class T>
 __device__ __forceinline__ uint32_t pack_word(const float* values) {
   T elements[4 / sizeof(T)];
 #pragma unroll
-  for (int i = 0; i < static_cast<int>(4 / sizeof(T)); ++i) elements[i] = narrow<T>(values[i]);
+  for (int i = 0; i < static_cast<int>(4 / sizeof(T)); ++i) elements[i] = downcast<T>(values[i]);
   uint32_t word;
   memcpy(&word, elements, 4);
   return word;
 }
 
 #ifdef __CUDA_ARCH__
-// Compiles to two instructions that each round, saturate and pack a pair.
+// This compiles to two instructions, each of which rounds, saturates and packs two values.
 template <>
 __device__ __forceinline__ uint32_t pack_word<uint8_t>(const float* values) {
   uint32_t word = 0;

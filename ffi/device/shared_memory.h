@@ -13,20 +13,21 @@ constexpr int kSharedLimit = 64 << 10;
 // The widest load or store of one thread.
 constexpr int kVectorBytes = 16;
 
-// A place in shared memory, in bytes from its start. Unlike a pointer, it takes one register and
-// shows its alignment without a conversion.
-using Shared = int;
+// A byte offset into the block's shared memory. Unlike a pointer, it takes one register, and its
+// alignment can be read without a conversion.
+using SharedOffset = int;
 
-// Rows in shared memory.
-struct Rows {
-  Shared origin;
+// Evenly spaced rows in shared memory. Indexing gives the offset of a row.
+struct SharedRows {
+  SharedOffset origin;
   int pitch;
 
-  Shared operator[](int row) const { return origin + row * pitch; }
+  SharedOffset operator[](int row) const { return origin + row * pitch; }
 };
 
-// Loaded rows keep their global alignment, so that aligned vectors land on aligned vectors. An
-// odd number of vectors a row spreads a column over the banks.
+// The pitch in shared memory of rows loaded from global memory. Each row keeps its global
+// alignment, so that aligned vectors land on aligned vectors. An odd number of vectors a row avoids
+// bank conflicts down a column.
 inline int loaded_pitch(int row_bytes, int64_t global_pitch) {
   return (((row_bytes + 30) & -kVectorBytes) | kVectorBytes) + static_cast<int>(global_pitch & 15);
 }
@@ -34,7 +35,8 @@ inline int loaded_pitch(int row_bytes, int64_t global_pitch) {
 // The most that `loaded_pitch` gives for any global pitch.
 inline int widest_loaded_pitch(int row_bytes) { return loaded_pitch(row_bytes, kVectorBytes - 1); }
 
-// Room for loaded rows at any alignment, and for what read_bytes touches past the last.
+// The bytes to reserve for loaded rows at any alignment, including those that read_shared_bytes
+// touches past the last row.
 inline int loaded_bytes(int rows, int pitch) {
   return round_up(rows * pitch, kVectorBytes) + 2 * kVectorBytes;
 }

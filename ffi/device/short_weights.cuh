@@ -1,4 +1,4 @@
-// Filters bytes by 16-bit weights, two taps an instruction.
+// Filters uint8 pixels with 16-bit fixed-point weights, two taps for each dp2a instruction.
 //
 // The sums are off by up to 0.02 of a level, so this is only for results too coarse to show that.
 #pragma once
@@ -7,22 +7,22 @@
 
 namespace jaxgpu {
 
-// The short that stands for a weight of 1. It is negative because 2^15 is no short.
+// The int16 that stands for a weight of 1. It is negative because +2^15 does not fit an int16.
 constexpr float kShortOne = -0x1p15f;
 
-// The low half of the result is the short of a weight that is above -1, and at most 1.
+// Converts a weight in (-1, 1] to fixed point, in the low 16 bits of the result.
 __device__ __forceinline__ uint32_t short_weight(float weight) {
-  return __float_as_uint(fmaf(weight, kShortOne, kOnlyIntegers));
+  return __float_as_uint(fmaf(weight, kShortOne, kRoundingBias));
 }
 
 __device__ __forceinline__ uint32_t pair_of_shorts(uint32_t low, uint32_t high) {
   return __byte_perm(low, high, 0x5410);
 }
 
-// Adds the products of a pair of shorts with the lower two of `bytes`, or with the upper two. The
-// shorts are signed if the sum is.
+// Adds to `sum` the dot product of two 16-bit weights with the lower two of `bytes`, or with the
+// upper two. The weights are signed if Sum is.
 template <class Sum>
-__device__ __forceinline__ Sum add_products(Sum sum, uint32_t pair, uint32_t bytes, bool upper) {
+__device__ __forceinline__ Sum add_dot_product(Sum sum, uint32_t pair, uint32_t bytes, bool upper) {
 #ifdef __CUDA_ARCH__
   if constexpr (std::is_unsigned_v<Sum>) {
     return upper ? __dp2a_hi(pair, bytes, sum) : __dp2a_lo(pair, bytes, sum);
@@ -39,7 +39,7 @@ __device__ __forceinline__ Sum add_products(Sum sum, uint32_t pair, uint32_t byt
 #endif
 }
 
-// Adds to each channel's sum the taps of the adjacent pixels in `words`, two for each of `pairs`.
+// Adds the adjacent pixels in `words` to each channel's sum. Each of `pairs` weighs two pixels.
 template <class Sum, int kChannels, int kPairs, int kWords>
 __device__ __forceinline__ void add_pairs_of_taps(Values<Sum, kChannels>& sums,
                                                   const Values<uint32_t, kPairs>& pairs,
@@ -47,17 +47,17 @@ __device__ __forceinline__ void add_pairs_of_taps(Values<Sum, kChannels>& sums,
 #pragma unroll
   for (int i = 0; i < kPairs; ++i) {
     if constexpr (kChannels == 1) {
-      sums[0] = add_products(sums[0], pairs[i], words.word[i / 2], i % 2);
+      sums[0] = add_dot_product(sums[0], pairs[i], words.word[i / 2], i % 2);
     } else {
 #pragma unroll
       for (int c = 0; c < kChannels; c += 2) {
-        // Sorts the two pixels' bytes of two channels by channel.
+        // Permute two channels of two pixels, so that each channel's two bytes are adjacent.
         const int first = 2 * i * kChannels + c, word = first / 4;
         const uint32_t order = first % 4 * 0x1111 + kChannels * 0x1010 + 0x1100;
         const uint32_t bytes =
             __byte_perm(words.word[word], words.word[min(word + 1, kWords - 1)], order);
-        sums[c] = add_products(sums[c], pairs[i], bytes, false);
-        if (c + 1 < kChannels) sums[c + 1] = add_products(sums[c + 1], pairs[i], bytes, true);
+        sums[c] = add_dot_product(sums[c], pairs[i], bytes, false);
+        if (c + 1 < kChannels) sums[c + 1] = add_dot_product(sums[c + 1], pairs[i], bytes, true);
       }
     }
   }

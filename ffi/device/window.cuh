@@ -1,4 +1,5 @@
-// Stages a rectangle of an image that may reach beyond its edges, so that no tap needs a border.
+// Stages a window of an image in shared memory together with its border, so that the taps read from
+// it need no bounds checks.
 #pragma once
 
 #include "device/borders.cuh"
@@ -7,11 +8,12 @@
 
 namespace jaxgpu {
 
+// A rectangle of pixels, which may reach beyond the image.
 struct Window {
   int y, x, height, width;
 
-  // The part that lies in the image, or within `margin` of it.
-  __device__ __forceinline__ Window inside(const Image& image, int margin = 0) const {
+  // Returns the part that lies in the image, or within `margin` of it.
+  __device__ __forceinline__ Window clipped_to(const Image& image, int margin = 0) const {
     const auto row = [&](int i) { return clamp(i, -margin, image.height + margin); };
     const auto column = [&](int i) { return clamp(i, -margin, image.width + margin); };
     return {row(y), column(x), row(y + height) - row(y), column(x + width) - column(x)};
@@ -22,13 +24,13 @@ struct Window {
   }
 };
 
-// Sets the bytes of the vector at `vector` that lie before `begin`, or from `end` on, to `word`'s.
-__device__ __forceinline__ void fill_around(Shared vector, Shared begin, Shared end,
-                                            uint32_t word) {
-  auto words = read_bytes<kVectorBytes, kVectorBytes>(vector);
+// Overwrites the bytes of one vector that lie outside [begin, end) with those of `word`.
+__device__ __forceinline__ void fill_around(SharedOffset vector, SharedOffset begin,
+                                            SharedOffset end, uint32_t word) {
+  auto words = read_shared_bytes<kVectorBytes, kVectorBytes>(vector);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const auto from = [&](Shared at) {
+    const auto from = [&](SharedOffset at) {
       return __funnelshift_lc(0, UINT32_MAX, 8 * max(at - vector - 4 * i, 0));
     };
     const uint32_t kept = from(begin) & ~from(end);
@@ -38,9 +40,9 @@ __device__ __forceinline__ void fill_around(Shared vector, Shared begin, Shared 
 }
 
 // Repeats `word` over a staged row of `bytes`, except from `begin` to `end`.
-__device__ __forceinline__ void fill_row(Shared row, int bytes, Shared begin, Shared end,
-                                         uint32_t word) {
-  const auto fill = [&](Shared at, Shared stop) {
+__device__ __forceinline__ void fill_row(SharedOffset row, int bytes, SharedOffset begin,
+                                         SharedOffset end, uint32_t word) {
+  const auto fill = [&](SharedOffset at, SharedOffset stop) {
 #pragma unroll 1
     for (at &= -kVectorBytes; at < stop; at += kVectorBytes) {
       *shared<uint4>(at) = {word, word, word, word};
@@ -55,28 +57,31 @@ __device__ __forceinline__ void fill_row(Shared row, int bytes, Shared begin, Sh
   }
 }
 
-// The whole block calls it, and may then read the rows. A pixel is `units` of `Unit`, and `fill`
-// gives the first four of a constant border, which then repeat. The image has pixels, unless the
-// window has none.
+// Loads `window` at about `to`, fills in its border, and returns its rows ready to read. The whole
+// block must call it. A pixel is `units` values of type Unit. For a constant border, `fill(u)`
+// gives the first four units of a pixel, and any others repeat them. The image may be empty only if
+// the window is.
 template <class Unit, class Fill>
-__device__ __forceinline__ Rows stage_window(Shared to, const Image& image, const Window& window,
-                                             int units, Border border, Fill fill) {
+__device__ __forceinline__ SharedRows stage_window(SharedOffset to, const Image& image,
+                                                   const Window& window, int units, Border border,
+                                                   Fill fill) {
   const int bytes = units * sizeof(Unit);
   const auto pixel_at = [&](int y, int x) {
     return image.data + y * image.pitch + int64_t{x} * bytes;
   };
-  const Rows staged = {to + misalignment(pixel_at(window.y, window.x)),
-                       loaded_pitch(window.width * bytes, image.pitch)};
-  Window inner = window.inside(image);
+  const SharedRows staged = {to + misalignment(pixel_at(window.y, window.x)),
+                             loaded_pitch(window.width * bytes, image.pitch)};
+  Window inner = window.clipped_to(image);
   if (!inner.width || !inner.height) inner = {window.y, window.x, 0, 0};
   const int above = inner.y - window.y, before = inner.x - window.x;
   start_loading_rows(
-      Rows{staged[above] + before * bytes, staged.pitch},
+      SharedRows{staged[above] + before * bytes, staged.pitch},
       {pixel_at(inner.y, inner.x), image.pitch, inner.height, inner.width * bytes, image.end()});
-  finish_copies();
+  wait_for_copies();
   if (inner.height == window.height && inner.width == window.width) return staged;
 
-  // Only now, as the copies are whole vectors, which spill over the ends of their rows.
+  // The border is filled after the copies end, because they are whole vectors that overrun the ends
+  // of their rows. kLanes adjacent threads share a row of the border.
   constexpr int kLanes = 8;
   Unit constant[4] = {};
 #pragma unroll
@@ -84,16 +89,16 @@ __device__ __forceinline__ Rows stage_window(Shared to, const Image& image, cons
     if (u < units) constant[u] = fill(u);
   }
   if constexpr (sizeof(Unit) <= 4) {
-    // A fill that is the same in every channel, as most are, goes in whole vectors.
-    bool is_grey = border == Border::kConstant;
+    // Most fills are the same in every channel, and those are written as whole vectors.
+    bool is_uniform_fill = border == Border::kConstant;
 #pragma unroll
-    for (int u = 1; u < 4; ++u) is_grey &= u >= units || constant[u] == constant[0];
-    if (is_grey) {
+    for (int u = 1; u < 4; ++u) is_uniform_fill &= u >= units || constant[u] == constant[0];
+    if (is_uniform_fill) {
       const uint32_t word = constant[0] * (UINT32_MAX / Unit(-1));
 #pragma unroll 1
       for (int row = threadIdx.x; row < window.height; row += blockDim.x) {
         const int kept = row >= above && row < above + inner.height ? inner.width : 0;
-        const Shared begin = staged[row] + before * bytes;
+        const SharedOffset begin = staged[row] + before * bytes;
         fill_row(staged[row], window.width * bytes, begin, begin + kept * bytes, word);
       }
       __syncthreads();

@@ -8,10 +8,11 @@
 namespace jaxgpu {
 namespace {
 
-Model model_of(ColorSpace space) {
-  constexpr Model kModels[] = {Model::kRgb,   Model::kBgr,   Model::kRgb, Model::kBgr,
-                               Model::kGray,  Model::kYcbcr, Model::kHsv, Model::kLab,
-                               Model::kYcbcr, Model::kYcbcr};
+ColorModel model_of(ColorSpace space) {
+  constexpr ColorModel kModels[] = {ColorModel::kRgb,  ColorModel::kBgr,  ColorModel::kRgb,
+                                    ColorModel::kBgr,  ColorModel::kGray, ColorModel::kYcbcr,
+                                    ColorModel::kHsv,  ColorModel::kLab,  ColorModel::kYcbcr,
+                                    ColorModel::kYcbcr};
   return kModels[static_cast<int>(space)];
 }
 
@@ -42,11 +43,12 @@ struct LinearModel {
 };
 
 // Grey is read into all three channels, and is the first of full-range YCbCr.
-LinearModel linear_model(Model model, bool full_range, const ColorParams& p) {
+LinearModel linear_model(ColorModel model, bool full_range, const ColorParams& p) {
   constexpr Affine kSwap = {{{0, 0, 1, 0}, {0, 1, 0, 0}, {1, 0, 0, 0}}};
-  if (model == Model::kBgr) return {kSwap, kSwap};
-  if (model == Model::kGray) return {diagonal(1), linear_model(Model::kYcbcr, true, p).from_rgb};
-  if (model != Model::kYcbcr) return {diagonal(1), diagonal(1)};
+  if (model == ColorModel::kBgr) return {kSwap, kSwap};
+  if (model == ColorModel::kGray)
+    return {diagonal(1), linear_model(ColorModel::kYcbcr, true, p).from_rgb};
+  if (model != ColorModel::kYcbcr) return {diagonal(1), diagonal(1)};
 
   const double r = p.red_weight, b = p.blue_weight, g = 1 - r - b;
   const double cb = 2 * (1 - b), cr = 2 * (1 - r);
@@ -65,18 +67,18 @@ LinearModel linear_model(Model model, bool full_range, const ColorParams& p) {
 }  // namespace
 
 Conversion plan_conversion(const ColorParams& p) {
-  Model from = model_of(p.from.space), to = model_of(p.to.space);
-  if (from == to && (from != Model::kYcbcr || p.from.full_range == p.to.full_range)) {
-    from = to = Model::kRgb;
+  ColorModel from = model_of(p.from.space), to = model_of(p.to.space);
+  if (from == to && (from != ColorModel::kYcbcr || p.from.full_range == p.to.full_range)) {
+    from = to = ColorModel::kRgb;
   }
   const Affine to_rgb = linear_model(from, p.from.full_range, p).to_rgb;
   const Affine from_rgb = linear_model(to, p.to.full_range, p).from_rgb;
-  const Affine of_bytes = diagonal(255.0 / kIntegerSumGain) * from_rgb * to_rgb *
-                          diagonal(double{kIntegerWeightGain} * kIntegerSumGain / 255);
+  const Affine uint8_matrix = diagonal(255.0 / kIntegerSumGain) * from_rgb * to_rgb *
+                              diagonal(double{kIntegerWeightGain} * kIntegerSumGain / 255);
   // Half a step below 1, for each PixelType.
   constexpr float kHalfStep[] = {0.5f / 255, 0.5f / 65535, 0x1p-12f, 0x1p-9f, 0};
   const float hue_limit = 1 - kHalfStep[static_cast<int>(p.target.format.type)];
-  return {from, to, rounded(to_rgb), rounded(from_rgb), hue_limit, rounded(of_bytes)};
+  return {from, to, rounded(to_rgb), rounded(from_rgb), hue_limit, rounded(uint8_matrix)};
 }
 
 }  // namespace jaxgpu

@@ -1,3 +1,4 @@
+// Colour conversion. jaxgpu/_ops/color.py defines it.
 #pragma once
 
 #include "device/images.h"
@@ -29,13 +30,15 @@ struct ColorCoding {
   bool full_range;
 };
 
-// A 4:2:0 side is one channel of half as many rows again. The source does not broadcast.
+// A 4:2:0 source or target is stored as one channel, with 3 / 2 as many rows as the picture. The
+// source does not broadcast.
 struct ColorParams {
   Source source;
   Target target;
   ColorCoding from;
   ColorCoding to;
-  double red_weight;  // In luma. These two define the standard.
+  // The weights of red and blue in luma, which define the YCbCr standard.
+  double red_weight;
   double blue_weight;
 };
 

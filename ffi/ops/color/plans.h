@@ -5,15 +5,15 @@
 
 namespace jaxgpu {
 
-// Four adjacent pixels are whole words in every format. Most kernels convert two such groups at
+// A group of four adjacent pixels is whole words in every format. A thread converts two groups at
 // once.
-constexpr int kGroup = 4;
-constexpr int kPixels = 2 * kGroup;
+constexpr int kGroupPixels = 4;
+constexpr int kThreadPixels = 2 * kGroupPixels;
 
-// uint8 moves so few bytes a pixel that choosing stages at run time would cost more than the
-// memory does. Its linear conversions, which are one matrix, and that of RGB to HSV get kernels
-// with the layouts fixed.
-constexpr int kAnyFormat = 0, kBytes420 = -1;  // Other layouts are uint8 channel counts.
+// A kernel's kIn and kOut are kAnyFormat, kBytes420, or the channel count of interleaved uint8.
+// uint8 moves so few bytes a pixel that choosing stages at run time would cost more than the memory
+// traffic. So its linear conversions, and RGB to HSV, fix the layouts at compile time.
+constexpr int kAnyFormat = 0, kBytes420 = -1;
 
 struct ColorPolicy {
   // Many small blocks keep the memory busier than a few large ones, which load and store in bursts.
@@ -27,14 +27,14 @@ struct ColorPolicy {
 };
 
 struct InterleavedPlan {
-  int64_t pixels;  // Of the whole batch.
+  int64_t pixels;  // The pixels of the whole batch.
   int block_pixels;
   Divisor<uint64_t> width, height;
   int lane_shift;  // 2^lane_shift threads clear the padding of one row.
 };
 
 // Where one plane of a frame lies in its sample, and where its part of a tile is staged.
-struct Plane {
+struct FramePlane {
   int64_t offset;
   int64_t pitch;
   int pair_bytes;  // Bytes for two pixels across.
@@ -43,10 +43,10 @@ struct Plane {
 };
 
 // The first plane is the pixels, or their luma. NV12 has one of chroma after it, I420 two.
-struct Planes {
+struct FrameLayout {
   int count;
   int64_t sample_bytes;
-  Plane plane[3];
+  FramePlane plane[3];
 
   template <int kLayout>
   bool has_chroma() const {
@@ -72,9 +72,9 @@ struct Planes {
 
 struct Yuv420Plan {
   Tiling tiling;
-  Planes in, out;
-  int groups;  // Across a tile.
-  Divisor<uint32_t> by_groups;
+  FrameLayout in, out;
+  int groups;  // The groups of pixels in one row of a tile.
+  Divisor<uint32_t> groups_divisor;
 };
 
 }  // namespace jaxgpu

@@ -1,4 +1,8 @@
 // Copies a strided view of another library's tensor into a dense array.
+//
+// The result is one flat array of units, where a Unit is the widest type that the view's alignment
+// allows. Each thread works out the source addresses of a few units, one axis at a time, loads them
+// all, and then stores them.
 #include "ops/copy_view/params.h"
 
 namespace jaxgpu {
@@ -24,7 +28,7 @@ __global__ __launch_bounds__(kThreads) void copy_view(const __grid_constant__ Co
       from[i] += static_cast<int64_t>(axis.extent.peel(rest[i])) * axis.stride;
     }
   }
-  // An index past the end has wrapped around to a real unit, so all can be loaded at once.
+  // An index past the end has wrapped around to a real unit, so the loads need no guard.
   Unit units[kUnitsPerThread];
 #pragma unroll
   for (int i = 0; i < kUnitsPerThread; ++i) units[i] = *reinterpret_cast<const Unit*>(from[i]);

@@ -1,3 +1,4 @@
+// The copy of a strided view, which jaxgpu/_exchange/importing.py uses to import tensors.
 #pragma once
 
 #include "ops/copy_view/strided_layout.h"

@@ -12,7 +12,7 @@ struct StridedLayout {
   };
   static constexpr int kMaxAxes = 33;
 
-  int64_t offset;  // Of the first unit, from an address that is a multiple of 16.
+  int64_t offset;  // The bytes from an address that is a multiple of 16 to the first unit.
   int32_t unit_bytes;
   int32_t axis_count = 0;
   Axis axes[kMaxAxes] = {};  // The innermost first.

@@ -1,13 +1,17 @@
-// The gradients of a blur. separable/strips_gradient.cuh does the work.
+// The gradients of every blur, with respect to the image and to sigma.
+// separable/strips_gradient.cuh does the work, and describes how.
 #include "ops/filter/gaussian_filter.cuh"
 #include "ops/separable/strips_gradient.cuh"
 
 namespace jaxgpu {
 
-__device__ inline void write_parameters(const BlurGradientParams& g, uint32_t, int64_t column,
-                                        int channel, const Levels&, const Sums& sums) {
+__device__ inline void write_parameter_gradients(const BlurGradientParams& g, uint32_t,
+                                                 int64_t column, int channel,
+                                                 const OutputTransform&,
+                                                 const ParameterSums& sums) {
   if (!g.sigma) return;
-  g.sigma[column * g.op.source.format.channels + channel] = sums.by_across[0] + sums.by_down[0];
+  g.sigma[column * g.op.source.format.channels + channel] =
+      sums.grad_horizontal[0] + sums.grad_vertical[0];
 }
 
 template <class T, bool kForParameters>

@@ -1,4 +1,5 @@
-// The general blur, for any number of taps and channels. separable/strips.cuh does the work.
+// The general blur, for the radii and channel counts that blur_tiles does not take.
+// separable/strips.cuh does the work, and describes how.
 #include "ops/filter/gaussian_filter.cuh"
 #include "ops/separable/strips.cuh"
 

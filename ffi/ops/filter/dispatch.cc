@@ -13,28 +13,30 @@ using Policy = BlurTilesPolicy;
 
 BlurTilesMemory memory_for(const BlurParams& p, int height, int width) {
   const auto odd_vectors = [](int bytes) { return round_up(bytes, kVectorBytes) | kVectorBytes; };
-  const int whole_runs = round_up(width, Policy::kRun), channels = p.source.format.channels;
-  const int elements = (whole_runs + 2 * p.radius) * channels + Policy::kQuad;
+  const int whole_runs = round_up(width, Policy::kRunPixels), channels = p.source.format.channels;
+  const int elements = (whole_runs + 2 * p.radius) * channels + Policy::kQuadElements;
   const int weight_bytes = (2 * p.radius + 2) * sizeof(float);
-  const Rows floats = {round_up(weight_bytes, kVectorBytes), odd_vectors(elements * sizeof(float))};
-  const Rows result = {floats[Policy::kPassRows],
-                       odd_vectors(whole_runs * p.target.format.bytes())};
+  const SharedRows floats = {round_up(weight_bytes, kVectorBytes),
+                             odd_vectors(elements * sizeof(float))};
+  const SharedRows result = {floats[Policy::kPassRows],
+                             odd_vectors(whole_runs * p.target.format.bytes())};
   const int source_pitch = widest_loaded_pitch(elements * p.source.format.element_bytes);
-  const Shared source = result[Policy::kPassRows];
+  const SharedOffset source = result[Policy::kPassRows];
   return {floats, result, source, source + loaded_bytes(height + 2 * p.radius, source_pitch)};
 }
 
 // The widest tile that a block has the threads and the shared memory for, or 0.
 int widest_tile(const BlurParams& p) {
-  int width = Policy::kMaxThreads / Policy::kHalfRows / p.source.format.channels * Policy::kRun;
+  int width =
+      Policy::kMaxThreads / Policy::kHalfRows / p.source.format.channels * Policy::kRunPixels;
   while (width && memory_for(p, Policy::kPassRows, width).bytes > kSharedLimit) {
-    width -= Policy::kRun;
+    width -= Policy::kRunPixels;
   }
   return width;
 }
 
 bool takes_tiles(const BlurParams& p) {
-  // Every tile filters its margins again, so they must not outweigh it.
+  // Every tile filters its halo again, so the halo must not outweigh the tile.
   return p.source.format.channels > 0 && p.radius <= Policy::kMaxRadius &&
          widest_tile(p) >= std::max(p.radius, 1);
 }
@@ -55,7 +57,7 @@ void launch_tiles(const char* kernel, const BlurParams& p, const Gpu& gpu) {
                               Tiling(p.target.samples, size, {height, width}),
                               Divisor<uint32_t>(channels)};
   const int threads =
-      round_up(ceil_div(width, Policy::kRun) * channels * Policy::kHalfRows, kWarpSize);
+      round_up(ceil_div(width, Policy::kRunPixels) * channels * Policy::kHalfRows, kWarpSize);
   gpu.launch(instance(kernel, element_type(p.source.format.type)),
              {plan.tiling.count(), threads, plan.bytes}, p, plan);
 }

@@ -1,3 +1,4 @@
+// Gaussian blur. jaxgpu/_ops/filter.py and separable.py define it.
 #pragma once
 
 #include "device/options.h"

@@ -25,7 +25,7 @@ void launch_tiles(const char* kernel, const FlipParams& p, const Gpu& gpu) {
   const int height = even_split(p.target.size.height,
                                 std::min(Policy::kTileBytes / row_bytes, Policy::kMaxTileRows), 1);
   // The margin is for a mirrored row's last group, which begins before the row does.
-  const Shared source = height * row_bytes + 2 * kVectorBytes;
+  const SharedOffset source = height * row_bytes + 2 * kVectorBytes;
   const FlipTilesPlan plan = {Tiling(p.target.samples * p.depth, p.target.size, {height, width}),
                               Divisor<uint32_t>(p.depth), row_bytes, source};
   const Grid grid = {plan.tiling.count(), Policy::kThreads,

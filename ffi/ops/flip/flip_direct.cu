@@ -1,4 +1,8 @@
-// The general flip: each thread copies a few units of a pixel straight from their mirror image.
+// The general flip, for the pixel sizes and small images that flip_tiles does not take.
+//
+// The result is one flat array of units, where a Unit is the widest type that divides a pixel. Each
+// thread loads a few units straight from their mirrored places, and then stores them. Padding
+// becomes zeros.
 #include "ops/flip/plans.h"
 #include "ops/flip/source_plane.cuh"
 

@@ -1,5 +1,11 @@
-// Flips pixels that are smaller than a 16-byte vector. A block loads a tile into shared memory,
-// reorders it there and stores it, so that all global accesses are whole, aligned vectors.
+// Flips pixels of 1, 2, 3, 4, 6, 8 or 12 bytes, which are smaller than a 16-byte vector.
+//
+// A block takes one tile of a plane through shared memory, so that global accesses are whole,
+// aligned vectors:
+// 1. It loads the source rows of the tile.
+// 2. Each thread copies groups of pixels into the result rows, reversing them for a horizontal flip
+//    and zeroing padding.
+// 3. It stores the result rows.
 #include "device/staging.cuh"
 #include "ops/flip/plans.h"
 #include "ops/flip/source_plane.cuh"
@@ -8,8 +14,8 @@ namespace jaxgpu {
 
 constexpr int kThreads = FlipTilesPolicy::kThreads;
 
-// A group is the whole pixels, in whole words, that one thread moves. Threads three words apart
-// meet no bank conflict.
+// A group is what one thread moves at once: whole pixels that are also whole words. Threads that
+// are three words apart have no bank conflicts.
 template <int kPixelBytes>
 constexpr int kGroupBytes = 12 % kPixelBytes == 0 ? 12 : 24;
 
@@ -31,6 +37,7 @@ __device__ Words<kCount> reverse_pixels(const Words<kCount>& in) {
   return out;
 }
 
+// Zeroes all but the first `count` bytes.
 template <int kCount>
 __device__ void keep_first_bytes(Words<kCount>& words, int count) {
 #pragma unroll
@@ -50,16 +57,18 @@ __global__ __launch_bounds__(kThreads) void flip_tiles(const __grid_constant__ F
   const Image plane = source_plane(p, sample, z);
   const bool mirrored = *p.horizontal[sample];
 
+  // Step 1: load the source rows.
   const int columns = clamp(plane.width - tile.x, 0, tile.width);
   const int rows = columns ? clamp(plane.height - tile.y, 0, tile.height) : 0;
   const int valid_bytes = columns * kPixelBytes, row_bytes = tile.width * kPixelBytes;
   const int64_t x = mirrored ? plane.width - tile.x - columns : tile.x;
-  const Rows source =
+  const SharedRows source =
       start_loading_rows(plan.source_offset, {plane.data + tile.y * plane.pitch + x * kPixelBytes,
                                               plane.pitch, rows, valid_bytes, plane.end()});
-  finish_copies();
+  wait_for_copies();
 
-  const Rows result = {0, plan.result_pitch};
+  // Step 2: reorder the pixels in shared memory.
+  const SharedRows result = {0, plan.result_pitch};
   const RowTeams team(tile.height);
   for (int row = team.first_row; row < tile.height; row += team.kRowStep) {
 #pragma unroll 1
@@ -67,13 +76,16 @@ __global__ __launch_bounds__(kThreads) void flip_tiles(const __grid_constant__ F
       const int left = row < rows ? valid_bytes - at : 0;
       Words<kGroup / 4> group = {};
       if (left > 0) {
-        group = read_bytes<kGroup, kPixelBytes>(source[row] + (mirrored ? left - kGroup : at));
+        group =
+            read_shared_bytes<kGroup, kPixelBytes>(source[row] + (mirrored ? left - kGroup : at));
         if (mirrored) group = reverse_pixels<kPixelBytes>(group);
         if (left < kGroup) keep_first_bytes(group, left);
       }
       write_words(shared<uint8_t>(result[row] + at), group);
     }
   }
+
+  // Step 3: store the result rows.
   __syncthreads();
   store_rows(p.target.at(tile.plane, tile.y, tile.x), p.target.pitch(), result, tile.height,
              row_bytes);

@@ -1,3 +1,4 @@
+// Flips of images and volumes. jaxgpu/_ops/flip.py defines them.
 #pragma once
 
 #include "device/images.h"
@@ -11,6 +12,7 @@ struct FlipParams {
   Source source;
   Target target;
   int depth;
+  // Whether each sample is flipped along each axis.
   PerSample<uint8_t> depthwise;
   PerSample<uint8_t> vertical;
   PerSample<uint8_t> horizontal;

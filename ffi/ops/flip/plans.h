@@ -19,7 +19,7 @@ struct FlipTilesPlan {
   Divisor<uint32_t> depth;
   // The flipped rows begin shared memory, and the source rows follow.
   int result_pitch;
-  Shared source_offset;
+  SharedOffset source_offset;
 };
 
 struct FlipDirectPolicy {

@@ -1,10 +1,12 @@
+// The depthwise and vertical flips, which both flip kernels do by addressing alone.
 #pragma once
 
 #include "ops/flip/params.h"
 
 namespace jaxgpu {
 
-// The valid pixels of the plane that lands on plane `z`, with rows in the order that they land in.
+// Returns the valid pixels of the source plane for result plane `z`. A vertical flip gives it a
+// negative pitch, so that its rows are in the result's order.
 __device__ inline Image source_plane(const FlipParams& p, uint32_t sample, int z) {
   Image plane = p.source[sample];
   if (*p.depthwise[sample]) z = p.depth - 1 - z;

@@ -1,4 +1,7 @@
-// Converts the fixed-point sums of a repeatable gradient to float32.
+// The last pass of a repeatable gradient: converts its fixed-point sums to float32.
+//
+// Each thread takes one element. The gradient's buffer still holds the element's largest term,
+// which gives the scale of the sum. An element that had a term that is not finite becomes NaN.
 #include "ops/gradient/scatter_add.cuh"
 
 namespace jaxgpu {

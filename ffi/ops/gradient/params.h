@@ -19,6 +19,10 @@ inline int64_t columns_of_strips(const Target& cotangent) {
 // fixed point, in units far below that largest one.
 enum class Pass : int32_t { kAdd, kFindLargest, kAddExactly };
 
+struct FinishExactSumsPolicy {
+  static constexpr int kThreads = 256;
+};
+
 // The float32 gradient of a batch of images, laid out as the images are. Kernels scatter-add to it.
 struct ImageGradient {
   float* data = nullptr;  // Null if not wanted.

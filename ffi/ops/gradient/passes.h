@@ -17,7 +17,7 @@ void launch_gradient(const KernelChoice<Params> (&table)[kRows], Params params, 
     image.pass = pass;
     launch_first_match(table, params, gpu);
   }
-  constexpr int kThreads = 256;
+  constexpr int kThreads = FinishExactSumsPolicy::kThreads;
   gpu.launch("finish_exact_sums", {ceil_div<int64_t>(image.elements, kThreads), kThreads}, image);
 }
 

@@ -2,8 +2,7 @@
 //
 // - Operands: the cotangent of the op's result, and then the op's own operands.
 // - Attributes: the op's own; `wanted`, whose bit i asks for the gradient by the op's operand i;
-// and
-//   `exact_sums`, which asks for a repeatable gradient of the image.
+//   and `exact_sums`, which asks for a repeatable gradient of the image.
 // - Results: a float32 gradient for each wanted operand, in order. That of the image, operand 0, is
 //   complete. Those of the others are partial sums, [batch, parts, ...], which XLA adds up.
 // - With `exact_sums`, a last result is scratch: two uint32 for each element of the image.

@@ -10,24 +10,25 @@ struct JitterPolicy {
   static constexpr int kThreads = kJitterWarps * kWarpSize;
   // Eight blocks an SM leave a thread 64 registers.
   static constexpr int kMinBlocksPerSm = 8;
-  // A group of four colours is whole words in every dtype. In a turn, a thread takes two groups
-  // through each step at once. In a grey image, three adjacent pixels stand in for a colour.
-  static constexpr int kGroup = 4, kGroups = 2;
-  static constexpr int kTurnElements = 3 * kThreads * kGroup * kGroups;
+  // A group of four colours is whole words in every dtype. A thread takes two groups through each
+  // step at once, and a chunk is what the whole block takes at once. In a grey image, three
+  // adjacent pixels stand in for one colour.
+  static constexpr int kGroupColors = 4, kGroups = 2;
+  static constexpr int kChunkElements = 3 * kThreads * kGroupColors * kGroups;
   // Long spans share a block's set-up, once there are kEnoughBlocks of them to fill a card.
   static constexpr int kMaxSpanBytes = 24 << 10, kEnoughBlocks = 2048;
 };
 
-// A sample is one long row of elements, cut into spans of whole turns. A block stages a span at
-// once.
+// A sample is one flat array of elements, cut into spans of whole chunks. A block stages one span
+// at a time.
 struct JitterPlan {
-  int64_t elements;  // Of one sample's buffer.
+  int64_t elements;  // The elements of one sample's buffer.
   int span_elements;
-  int64_t source_bytes;  // Of the whole batch.
+  int64_t source_bytes;  // The bytes of the whole batch.
   bool gray;
-  int blocks;  // For each sample.
-  Divisor<uint32_t> by_blocks;
-  Divisor<uint64_t> by_width;
+  int blocks;  // The blocks for each sample.
+  Divisor<uint32_t> blocks_divisor;
+  Divisor<uint64_t> width_divisor;
 };
 
 }  // namespace jaxgpu

@@ -7,13 +7,13 @@
 
 namespace jaxgpu {
 
-using Step = JitterRecipe::Step;
+using JitterStep = JitterRecipe::JitterStep;
 
-constexpr int kThreads = JitterPolicy::kThreads, kTurnElements = JitterPolicy::kTurnElements;
-constexpr int kGroup = JitterPolicy::kGroup, kGroups = JitterPolicy::kGroups;
-constexpr int kColors = kGroup * kGroups, kGroupElements = 3 * kGroup;
+constexpr int kThreads = JitterPolicy::kThreads, kChunkElements = JitterPolicy::kChunkElements;
+constexpr int kGroupColors = JitterPolicy::kGroupColors, kGroups = JitterPolicy::kGroups;
+constexpr int kColors = kGroupColors * kGroups, kGroupElements = 3 * kGroupColors;
 
-using Colors = Values<Color, kColors>;
+using ThreadColors = Values<Color, kColors>;
 
 __device__ __forceinline__ const JitterRecipe& recipe_of(const JitterParams& p, uint32_t sample) {
   return *reinterpret_cast<const JitterRecipe*>(p.recipe[sample]);
@@ -23,50 +23,55 @@ __device__ __forceinline__ float gray_of(Color c) {
   return fmaf(0.2989f, c.x, fmaf(0.587f, c.y, 0.114f * c.z));
 }
 
-__device__ __forceinline__ float blend(float value, float factor, float other) {
+// Returns factor * value + (1 - factor) * other, clipped to 0..1.
+__device__ __forceinline__ float blend_and_clip(float value, float factor, float other) {
   return __saturatef(fmaf(value, factor, other * (1 - factor)));
 }
 
-__device__ __forceinline__ Color blend(Color c, float factor, float other) {
-  return {blend(c.x, factor, other), blend(c.y, factor, other), blend(c.z, factor, other)};
+__device__ __forceinline__ Color blend_and_clip(Color c, float factor, float other) {
+  return {blend_and_clip(c.x, factor, other), blend_and_clip(c.y, factor, other),
+          blend_and_clip(c.z, factor, other)};
 }
 
-// The steps to take, four bits each from the lowest, and 1 more than their numbers.
-__device__ __forceinline__ uint32_t steps_of(const JitterRecipe& recipe, bool stop_at_contrast) {
-  uint32_t steps = 0, seen = 0, place = 0;
+// Packs the recipe's order into four bits a step, with the first step lowest. Each is stored as its
+// number plus 1, so 0 ends the list. Invalid and repeated steps are dropped.
+__device__ __forceinline__ uint32_t encode_steps(const JitterRecipe& recipe,
+                                                 bool stop_at_contrast) {
+  uint32_t steps = 0, seen = 0, position = 0;
 #pragma unroll
   for (const float named : recipe.order) {
-    if (!(named >= 0 && named < float{Step::kSteps})) continue;
+    if (!(named >= 0 && named < float{JitterStep::kSteps})) continue;
     const uint32_t step = named;
-    if (stop_at_contrast && step == Step::kContrast) break;
+    if (stop_at_contrast && step == JitterStep::kContrast) break;
     if (seen >> step & 1) continue;
-    seen |= 1 << step, steps |= (step + 1) << place, place += 4;
+    seen |= 1 << step, steps |= (step + 1) << position, position += 4;
   }
   return steps;
 }
 
-__device__ __forceinline__ void take_steps(Colors& colors, uint32_t steps,
-                                           const JitterRecipe& recipe, bool gray, float mean) {
+__device__ __forceinline__ void apply_steps(ThreadColors& colors, uint32_t steps,
+                                            const JitterRecipe& recipe, bool gray, float mean) {
 #pragma unroll 1
   for (; steps; steps >>= 4) {
     const int step = (steps & 15) - 1;
     const float amount = recipe.amount[step];
-    if (step == Step::kSaturation && gray) {
+    if (step == JitterStep::kSaturation && gray) {
 #pragma unroll
       for (Color& c : colors.value)
-        c = {blend(c.x, amount, c.x), blend(c.y, amount, c.y), blend(c.z, amount, c.z)};
-    } else if (step == Step::kSaturation) {
+        c = {blend_and_clip(c.x, amount, c.x), blend_and_clip(c.y, amount, c.y),
+             blend_and_clip(c.z, amount, c.z)};
+    } else if (step == JitterStep::kSaturation) {
 #pragma unroll
-      for (Color& c : colors.value) c = blend(c, amount, gray_of(c));
-    } else if (step == Step::kHue && amount != 0 && !gray) {
-      const HueTurn turn(amount);
+      for (Color& c : colors.value) c = blend_and_clip(c, amount, gray_of(c));
+    } else if (step == JitterStep::kHue && amount != 0 && !gray) {
+      const HueRotation rotate(amount);
 #pragma unroll
-      for (Color& c : colors.value) c = turn(c);
+      for (Color& c : colors.value) c = rotate(c);
     } else {
-      const float factor = step == Step::kHue ? 1 : amount,
-                  other = step == Step::kContrast ? mean : 0;
+      const float factor = step == JitterStep::kHue ? 1 : amount,
+                  other = step == JitterStep::kContrast ? mean : 0;
 #pragma unroll
-      for (Color& c : colors.value) c = blend(c, factor, other);
+      for (Color& c : colors.value) c = blend_and_clip(c, factor, other);
     }
   }
 }

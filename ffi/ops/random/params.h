@@ -1,4 +1,5 @@
-// The numbers of jax.random.uniform, for a Threefry key or one that was split off it.
+// The numbers of jax.random.uniform, for a Threefry key or for one split from it.
+// jaxgpu/_augment/keys.py defines them.
 #pragma once
 
 #include "device/indexing.h"
@@ -13,7 +14,7 @@ struct UniformParams {
   const uint32_t* keys;  // Two words a sample.
   float* result;
   int64_t samples, count;  // Each sample has `count` draws.
-  // Which part of each split is taken, from the key on.
+  // The key is split `splits` times in a row, and split i keeps its subkey number `parts[i]`.
   int splits;
   uint32_t parts[kMaxSplits];
 };

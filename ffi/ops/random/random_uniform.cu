@@ -1,4 +1,7 @@
-// The numbers of jax.random.uniform, bit for bit, one a thread.
+// Gives the numbers of jax.random.uniform, bit for bit.
+//
+// Each thread makes one draw. It hashes its sample's key once for each split, hashes the result
+// with the index of the draw, and converts the bits to a float.
 #include "ops/random/params.h"
 
 namespace jaxgpu {
@@ -13,9 +16,9 @@ __device__ __forceinline__ uint2 threefry(uint2 key, uint64_t counter) {
   uint32_t y = key.y + static_cast<uint32_t>(counter);
 #pragma unroll
   for (int round = 0; round < 20; ++round) {
-    const int turn = kRotations[round % 8], injection = round / 4 + 1;
+    const int rotation = kRotations[round % 8], injection = round / 4 + 1;
     x += y;
-    y = (y << turn | y >> (32 - turn)) ^ x;
+    y = (y << rotation | y >> (32 - rotation)) ^ x;
     if (round % 4 == 3) x += keys[injection % 3], y += keys[(injection + 1) % 3] + injection;
   }
   return {x, y};

@@ -12,7 +12,7 @@ namespace jaxgpu {
 namespace {
 
 struct Estimates {
-  TapEstimate across, down;
+  TapEstimate horizontal, vertical;
 };
 
 // Assumes that each box is its whole image.
@@ -32,17 +32,17 @@ Estimates estimate_taps(const ResizeParams& p) {
 
 bool takes_enlarge(const ResizeParams& p) {
   using Policy = ResizeEnlargePolicy;
-  const auto [across, down] = estimate_taps(p);
+  const auto [horizontal, vertical] = estimate_taps(p);
   const PixelFormat format = p.source.format;
   return format.type <= PixelType::kUint16 && format.channels <= Policy::kMaxChannels &&
          !p.source.is_packed() && (p.method == Method::kLinear || p.method == Method::kArea) &&
-         std::max(across.scale, down.scale) <= Policy::kMaxEstimatedScale &&
+         std::max(horizontal.scale, vertical.scale) <= Policy::kMaxEstimatedScale &&
          p.target.size.width * format.channels % Policy::kElements == 0;
 }
 
 void launch_enlarge(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
   using Policy = ResizeEnlargePolicy;
-  const auto [across, down] = estimate_taps(p);
+  const auto [horizontal, vertical] = estimate_taps(p);
   const int channels = p.target.format.channels;
   const Size size = {p.target.size.height, p.target.size.width * channels};
   const int threads = even_split(size.width / Policy::kElements, Policy::kMaxThreads, kWarpSize);
@@ -60,8 +60,8 @@ void launch_enlarge(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
   // The stage holds a whole tile's source at the estimated scale, and a few rows at any other.
   const ResizeEnlargePlan plan = {
       Tiling(p.target.samples, size, tile), Divisor<uint32_t>(channels),
-      round_up(Policy::kTableBytes + pixels * Policy::kPairBytes, kVectorBytes),
-      std::max(stage_bytes(tile.height * down.scale, across.scale),
+      round_up(Policy::kTableBytes + pixels * Policy::kTapPairBytes, kVectorBytes),
+      std::max(stage_bytes(tile.height * vertical.scale, horizontal.scale),
                stage_bytes(4, Policy::kMaxScale))};
   const Grid grid = {plan.tiling.count(), threads, plan.stage + loaded_bytes(1, plan.stage_bytes)};
   gpu.launch(instance(kernel, element_type(p.source.format.type)), grid, p, plan);
@@ -69,7 +69,7 @@ void launch_enlarge(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
 
 // ---- resize_columns
 
-// The result rows that one source row can count towards.
+// The rows that a thread carries in the vertical pass: see vertical_filter.cuh.
 int slots_of(Method method) { return method == Method::kCubic ? 4 : 2; }
 
 // The weights of an area filter can all be too small for 16 bits.
@@ -81,15 +81,16 @@ bool has_short_weights(const ResizeParams& p) {
 // The shared memory that a tile needs if the estimates are right: tables, weights and two stages.
 float shared_bytes_for(const ResizeParams& p, Estimates estimates, Size tile) {
   using Policy = ResizeColumnsPolicy;
-  const auto [across, down] = estimates;
+  const auto [horizontal, vertical] = estimates;
   const int pixel_bytes = p.source.format.bytes();
   // The margins are for taps in whole groups, and for rows in whole vectors.
-  const float taps = across.taps + 8;
-  const float row_bytes = (tile.width * across.scale + taps) * pixel_bytes + 64;
-  const float horizontal = taps * (tile.width * (has_short_weights(p) ? 2 : 4) + 2 * pixel_bytes);
-  const float rows = std::max<float>(tile.height * down.scale + down.taps + 2, tile.height);
-  const float vertical = rows * slots_of(p.method) * sizeof(float);
-  return Policy::kTableBytes + horizontal + vertical +
+  const float taps = horizontal.taps + 8;
+  const float row_bytes = (tile.width * horizontal.scale + taps) * pixel_bytes + 64;
+  const float horizontal_weights =
+      taps * (tile.width * (has_short_weights(p) ? 2 : 4) + 2 * pixel_bytes);
+  const float rows = std::max<float>(tile.height * vertical.scale + vertical.taps + 2, tile.height);
+  const float vertical_weights = rows * slots_of(p.method) * sizeof(float);
+  return Policy::kTableBytes + horizontal_weights + vertical_weights +
          2 * Policy::rows_at_once(p.source.format.channels) * row_bytes;
 }
 
@@ -112,7 +113,7 @@ int max_tile_rows(const ResizeParams& p) {
     return clamp(p.target.size.height / Policy::kPackedBands, Policy::kMinPackedTileRows,
                  Policy::kMaxPackedTileRows);
   }
-  if (estimate_taps(p).down.scale >= 1) {
+  if (estimate_taps(p).vertical.scale >= 1) {
     return p.source.format.channels == 1 ? Policy::kMaxTileRows : Policy::kMaxShrinkingTileRows;
   }
   return p.target.format.bytes() > Policy::kWidePixelBytes ? Policy::kMaxWidePixelTileRows
@@ -135,20 +136,21 @@ Size columns_tile(const ResizeParams& p) {
   return {even_split(size.height, std::min<int64_t>({wanted, max_tile_rows(p), width}), 1), width};
 }
 
-Slicing plan_slicing(const ResizeParams& p, Size tile, int shared_bytes) {
+// Searches upward, in steps of a tenth, for the largest scale at which `tile` fits `shared_bytes`.
+Retiling plan_retiling(const ResizeParams& p, Size tile, int shared_bytes) {
   const int rows = p.target.size.height;
-  auto [across, down] = estimate_taps(p);
-  Slicing slicing = {across.scale, tile.height, ceil_div(rows, tile.height)};
-  while (shared_bytes_for(p, {across, down}, tile) <= shared_bytes) {
-    slicing.fair_scale = across.scale;
-    across = across * 1.1f, down = down * 1.1f;
+  auto [horizontal, vertical] = estimate_taps(p);
+  Retiling retiling = {horizontal.scale, tile.height, ceil_div(rows, tile.height)};
+  while (shared_bytes_for(p, {horizontal, vertical}, tile) <= shared_bytes) {
+    retiling.max_fitting_scale = horizontal.scale;
+    horizontal = horizontal * 1.1f, vertical = vertical * 1.1f;
   }
   const int tallest = std::min(ResizeColumnsPolicy::kMaxTileRows, tile.width);
-  while (slicing.most_slices < slicing.tiles &&
-         slicing.height_of(slicing.most_slices + 1, rows) <= tallest) {
-    ++slicing.most_slices;
+  while (retiling.max_slices < retiling.tiles &&
+         retiling.height_of(retiling.max_slices + 1, rows) <= tallest) {
+    ++retiling.max_slices;
   }
-  return slicing;
+  return retiling;
 }
 
 void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
@@ -160,7 +162,7 @@ void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
       packed ? Policy::kRoomySharedBytes : Policy::kMinSharedBytesPerThread * tile.width,
       kSharedLimit);
   const ResizeColumnsPlan plan = {Tiling(p.target.samples, p.target.size, tile), bytes,
-                                  packed ? plan_slicing(p, tile, bytes) : Slicing{}};
+                                  packed ? plan_retiling(p, tile, bytes) : Retiling{}};
   const int channels = p.source.format.channels;
   const std::string weights =
       has_short_weights(p) ? instance("ShortWeights", channels)
@@ -172,8 +174,8 @@ void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
 // ---- The general kernel, and the tables
 
 void launch_general(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
-  const auto [across, down] = estimate_taps(p);
-  launch_strips(kernel, p, across, down, gpu);
+  const auto [horizontal, vertical] = estimate_taps(p);
+  launch_strips(kernel, p, horizontal, vertical, gpu);
 }
 
 constexpr KernelChoice<ResizeParams> kKernels[] = {

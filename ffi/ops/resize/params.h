@@ -1,3 +1,4 @@
+// Resizing of a box in each image. jaxgpu/_ops/resize.py, separable.py and levels.py define it.
 #pragma once
 
 #include "device/options.h"
@@ -12,8 +13,8 @@ struct ResizeParams {
   Target target;
   PerSample<float> box;     // x0, y0, x1, y1.
   PerSample<uint8_t> flip;  // Swaps x0 and x1.
-  PerSample<float>
-      levels;  // A fill for each channel. With `normalize`, then the means and the stds.
+  // A fill for each channel. With `normalize`, a row of means and a row of stds follow.
+  PerSample<float> levels;
   bool normalize;
   bool has_one_fill;  // Whether `levels` is a single fill, which all channels share.
   Method method;      // kNearest only for a gradient.

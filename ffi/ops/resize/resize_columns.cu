@@ -1,8 +1,14 @@
-// Resizes pixels of up to four channels by a linear, area or cubic filter.
+// Resizes pixels of 1, 3 or 4 channels with a linear, area or cubic filter.
 //
-// Moving floats through shared memory is what limits separable.cu, and these filters need none. A
-// thread walks down one column of the result, filters each staged source row across, and filters
-// those down in its registers.
+// resize_strips is limited by moving floats through shared memory between its two passes. This
+// kernel keeps them in registers. A block takes one tile, and a thread walks down one column of it:
+// 1. The block finds the taps of the tile's rows and columns.
+// 2. It writes any leading rows that are `fill`.
+// 3. It divides shared memory among the horizontal weights, the vertical weights and two stages of
+//    source rows. If they do not fit, it falls back to direct_filter.cuh.
+// 4. It starts to load the first stage, and computes the weights meanwhile.
+// 5. While one stage loads, each thread filters the rows of the other horizontally, feeds them to
+//    its vertical filter, and writes each result as it is completed.
 #include "ops/resize/direct_filter.cuh"
 #include "ops/resize/horizontal_filter.cuh"
 #include "ops/resize/plans.h"
@@ -11,45 +17,46 @@
 
 namespace jaxgpu {
 
-// The start of a block's shared memory. What follows is laid out by the sample's scale.
-struct alignas(16) Tables {
+// The start of a block's shared memory. The layout of the rest depends on the sample's scale.
+struct alignas(16) ColumnsTables {
   RowLoader::State loader;
-  ResultRow rows[kMaxDescentRows + 1];
+  ResultRow rows[kMaxResultRows + 1];
   int end_columns[2][2];  // The first and last taps of the tile's first and last pixels.
-  Levels levels[4];
-  Shape down;
+  OutputTransform transforms[4];
+  FilterShape vertical;
   bool enlarges, reversed;
 };
 
-static_assert(sizeof(Tables) == ResizeColumnsPolicy::kTableBytes);
-constexpr Shared kLoaderState = 0;  // Where Tables::loader lies.
+static_assert(sizeof(ColumnsTables) == ResizeColumnsPolicy::kTableBytes);
+constexpr SharedOffset kLoaderState = 0;  // The offset of ColumnsTables::loader.
 
-// Where one thread's results go, in the order of the tables' rows.
+// Writes one thread's column of results, in the order of the rows in ColumnsTables.
 template <class T, int kChannels>
-class Column {
+class ColumnWriter {
  public:
   using Pixel = Values<float, kChannels>;
 
-  __device__ __forceinline__ Column(const Target& target, const Tables& tables, const Tile& tile,
-                                    int x)
+  __device__ __forceinline__ ColumnWriter(const Target& target, const ColumnsTables& tables,
+                                          const Tile& tile, int x)
       : tables_(tables),
         last_(target.at(tile.plane, tile.y + (tables.reversed ? tile.height : -1), x)),
         pitch_(tables.reversed ? -target.pitch() : target.pitch()),
         type_(target.format.type) {}
 
-  // `gain` makes values of sums. A column that is not live has sums of 0, and becomes `fill`.
-  __device__ __forceinline__ void set_gain(float gain, bool live) {
+  // `gain` normalises the sums. A column with no source has sums of 0, and becomes `fill`.
+  __device__ __forceinline__ void set_gain(float gain, bool has_source) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      const Levels levels = tables_.levels[c];
-      gain_[c] = live ? levels.gain * gain : 0, bias_[c] = live ? levels.bias : levels.fill;
+      const OutputTransform transform = tables_.transforms[c];
+      gain_[c] = has_source ? transform.gain * gain : 0,
+      bias_[c] = has_source ? transform.bias : transform.fill;
     }
   }
 
   __device__ __forceinline__ void write_sums(const Pixel& sums) { write(values_of(sums)); }
 
-  // Calls `body` with a function that does as `write_sums`. Choosing a type costs about as much as
-  // writing it, so the usual ones are chosen only once.
+  // Calls `body` with a function that acts as write_sums does. Branching on the result's dtype
+  // costs about as much as the write, so for the usual dtypes the branch is taken once, here.
   template <class Body>
   __device__ __forceinline__ void with_writer(Body body) {
     if (type_ == kPixelType<T>)
@@ -66,7 +73,7 @@ class Column {
     for (; count > 0; --count) {
       Pixel fill;
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) fill[c] = tables_.levels[c].fill;
+      for (int c = 0; c < kChannels; ++c) fill[c] = tables_.transforms[c].fill;
       write(fill);
     }
   }
@@ -82,7 +89,7 @@ class Column {
   __device__ __forceinline__ void write_as(const Pixel& values) {
     Elements<Result, kChannels> pixel;
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) pixel.values[c] = narrow<Result>(values[c]);
+    for (int c = 0; c < kChannels; ++c) pixel.values[c] = downcast<Result>(values[c]);
     *reinterpret_cast<decltype(pixel)*>(last_ += pitch_) = pixel;
   }
 
@@ -90,26 +97,28 @@ class Column {
     with_pixel_type(type_, [&]<class Result>(Result) { write_as<Result>(values); });
   }
 
-  const Tables& tables_;
-  uint8_t* last_;  // A row before the next to write.
+  const ColumnsTables& tables_;
+  uint8_t* last_;  // One row before the next row to write.
   int64_t pitch_;
   PixelType type_;
   Pixel gain_ = {}, bias_ = {};
 };
 
-// The last threads work out the rows, and those in the middle the levels. The first will load.
-__device__ __forceinline__ void fill_tables(Tables& tables, const ResizeParams& p, const Tile& tile,
-                                            int source_height, Method method) {
+// The last threads work out the rows, and the middle ones the output transforms. That leaves the
+// first warp free to set up the loads.
+__device__ __forceinline__ void fill_tables(ColumnsTables& tables, const ResizeParams& p,
+                                            const Tile& tile, int source_height, Method method) {
   if (const int i = blockDim.x - 1 - threadIdx.x; i < tile.height) {
-    const BoxFilter down(p, tile.plane, 1, source_height, method);
-    tables.rows[i] = ResultRow::of(down, tile.y + (down.is_reversed() ? tile.height - 1 - i : i));
+    const ResizeFilter vertical(p, tile.plane, 1, source_height, method);
+    tables.rows[i] =
+        ResultRow::of(vertical, tile.y + (vertical.is_reversed() ? tile.height - 1 - i : i));
     if (i == 0) {
-      tables.down = down.shape();
-      tables.enlarges = down.enlarges(), tables.reversed = down.is_reversed();
+      tables.vertical = vertical.shape();
+      tables.enlarges = vertical.enlarges(), tables.reversed = vertical.is_reversed();
     }
   }
   if (const int c = threadIdx.x - blockDim.x / 2; c >= 0 && c < p.source.format.channels) {
-    tables.levels[c] = levels_of_sums(p, tile.plane, c, 1);
+    tables.transforms[c] = output_transform_for_sums(p, tile.plane, c, 1);
   }
 }
 
@@ -123,94 +132,110 @@ __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_colum
   const Method method = kSlots == 4                                        ? Method::kCubic
                         : std::is_same_v<Weights, ShortWeights<kChannels>> ? Method::kLinear
                                                                            : linear_or_area(p);
-  Tables& tables = *shared<Tables>(0);
+  ColumnsTables& tables = *shared<ColumnsTables>(0);
   Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   if (p.source.is_packed()) {
-    const float scale = BoxFilter(p, tile.plane, 0, image.width, method).scale();
-    if (scale > plan.slicing.fair_scale) tile = plan.slicing(tile, scale, p.target.size.height);
+    const float scale = ResizeFilter(p, tile.plane, 0, image.width, method).scale();
+    if (scale > plan.retiling.max_fitting_scale)
+      tile = plan.retiling(tile, scale, p.target.size.height);
     if (tile.height <= 0 || tile.width <= 0) return;
-    tile = {tile.plane, in_common(tile.y), in_common(tile.x), in_common(tile.height),
-            in_common(tile.width)};
+    tile = {tile.plane, warp_uniform_value(tile.y), warp_uniform_value(tile.x),
+            warp_uniform_value(tile.height), warp_uniform_value(tile.width)};
   }
+
+  // Step 1: find the taps of the tile's rows and columns.
   RowLoader::prepare(kLoaderState);
   fill_tables(tables, p, tile, image.height, method);
-  // Threads beyond the tile repeat its last pixel, which spares the rest a test.
+  // Threads beyond the tile repeat its last pixel, so that the loops below need no bounds check.
   const int x = tile.x + min(static_cast<int>(threadIdx.x), tile.width - 1);
-  const BoxFilter across(p, tile.plane, 0, image.width, method);
-  const Reach reach = across.reach(x);
+  const ResizeFilter horizontal(p, tile.plane, 0, image.width, method);
+  const TapRange tap_range = horizontal.tap_range(x);
 #pragma unroll
   for (int end = 0; end < 2; ++end) {
     if (static_cast<int>(threadIdx.x) != end * (tile.width - 1)) continue;
-    tables.end_columns[end][0] = reach.first, tables.end_columns[end][1] = reach.last;
+    tables.end_columns[end][0] = tap_range.first, tables.end_columns[end][1] = tap_range.last;
   }
   __syncthreads();
 
+  // Step 2: find the rows from `first` to `end` that have a source, and fill those before them.
   const int left = min(tables.end_columns[0][0], tables.end_columns[1][0]);
   const int right = max(tables.end_columns[0][1], tables.end_columns[1][1]);
   int first = 0, end = left <= right ? tile.height : 0;
   while (first < end && tables.rows[first].gain == 0) ++first;
   while (first < end && tables.rows[end - 1].gain == 0) --end;
-  Column<T, kChannels> column(p.target, tables, tile, x);
+  ColumnWriter<T, kChannels> column(p.target, tables, tile, x);
   column.write_fill(first);
   if (first == end) return column.write_fill(tile.height - end);
 
+  // Step 3: lay out shared memory for the source under those rows.
   ResultRow* const rows = tables.rows + first;
   const bool enlarges = tables.enlarges;
-  // In enlarging, an earlier row may be due one later than the last.
+  // In enlarging, rounding can make an earlier row end one source row after the last row does.
   const int count = end - first, bottom = min(rows[count - 1].last + enlarges, image.height - 1);
   const int entries = enlarges ? count : round_up(bottom + 1 - rows->first, kRows);
   const int row_bytes = (right - left + 1) * kPixelBytes;
   const int pitch = loaded_pitch(row_bytes, image.pitch);
 
-  // Two stages take what the weights leave. Taps past the rows of one must not reach the other.
-  RowFilter<Weights> filter(across, left, right, tile.width);
-  const Shared table = sizeof(Tables) + filter.bytes_of_weights();
-  const Shared stages = table + round_up<int>(entries * sizeof(SlotWeights), kVectorBytes);
+  // The two stages share what the weights leave. Taps past one stage must not reach the other.
+  HorizontalFilter<Weights> horizontal_filter(horizontal, left, right, tile.width);
+  const SharedOffset vertical_weights =
+      sizeof(ColumnsTables) + horizontal_filter.bytes_of_weights();
+  const SharedOffset stages =
+      vertical_weights + round_up<int>(entries * sizeof(SlotWeights), kVectorBytes);
   const int stage_bytes = (plan.shared_bytes - stages) / 2 & -kVectorBytes;
-  const int room = stage_bytes - filter.bytes_of_taps() - 2 * kVectorBytes;
+  const int room = stage_bytes - horizontal_filter.bytes_of_taps() - 2 * kVectorBytes;
   const int stage_rows = static_cast<int>(__fdividef(room, pitch)) & -kRows;
-  if (stage_rows < kRows || filter.has_too_many_taps()) {
+  if (stage_rows < kRows || horizontal_filter.has_too_many_taps()) {
     if (static_cast<int>(threadIdx.x) >= tile.width) return;
-    column.set_gain(1, reach.live);
+    column.set_gain(1, tap_range.has_source);
 #pragma unroll 1
     for (int i = 0; i < count; ++i) {
-      column.write_sums(filter_directly<T, kChannels>(image, kChannels, across, reach,
-                                                      tables.down.known_as(method), rows[i]));
+      column.write_sums(filter_directly<T, kChannels>(image, kChannels, horizontal, tap_range,
+                                                      tables.vertical.with_known_method(method),
+                                                      rows[i]));
     }
     return column.write_fill(tile.height - end);
   }
+
+  // Step 4: start the first load, and compute the weights.
   const RowLoader loader(kLoaderState,
                          {image.data + left * kPixelBytes, image.end(), image.pitch, row_bytes});
-  const auto start_stage = [&](int y, bool odd) {
-    loader.start(stages + odd * stage_bytes, y, min(bottom + 1 - y, stage_rows));
+  const auto start_stage = [&](int y, bool phase) {
+    loader.start(stages + phase * stage_bytes, y, min(bottom + 1 - y, stage_rows));
   };
   start_stage(rows->first, false);
-  column.set_gain(filter.weigh(across, reach, sizeof(Tables)), reach.live);
-  plan_descent(tables.down.known_as(method), enlarges, rows, count, shared<SlotWeights>(table),
-               entries);
+  column.set_gain(horizontal_filter.weigh(horizontal, tap_range, sizeof(ColumnsTables)),
+                  tap_range.has_source);
+  fill_vertical_weights(tables.vertical.with_known_method(method), enlarges, rows, count,
+                        shared<SlotWeights>(vertical_weights), entries);
   loader.finish(false);
 
-  const auto descend = [&](auto descent, auto write) {
+  // Step 5: filter one stage while the other loads.
+  const auto filter_stages = [&](auto vertical_filter, auto write) {
 #pragma unroll 1
-    for (bool odd = false;; loader.finish(odd = !odd)) {
-      Rows staged = loader.rows_in(stages + odd * stage_bytes, descent.y());
-      const int stop = min(descent.y() + stage_rows, bottom + 1);
-      if (stop <= bottom) start_stage(stop, !odd);
+    for (bool phase = false;; loader.finish(phase = !phase)) {
+      SharedRows staged = loader.rows_in(stages + phase * stage_bytes, vertical_filter.y());
+      const int stop = min(vertical_filter.y() + stage_rows, bottom + 1);
+      if (stop <= bottom) start_stage(stop, !phase);
 #pragma unroll 1
-      for (; in_step(descent.y() < stop); staged.origin = staged[kRows]) {
-        const auto pixels = filter.template sums<kRows>(staged);
+      for (; warp_uniform_condition(vertical_filter.y() < stop); staged.origin = staged[kRows]) {
+        const auto pixels = horizontal_filter.template sums<kRows>(staged);
 #pragma unroll
-        for (int r = 0; r < kRows; ++r) descent.take(pixels[r], write);
+        for (int r = 0; r < kRows; ++r) vertical_filter.push_row(pixels[r], write);
       }
       if (stop > bottom) return;
     }
   };
   column.with_writer([&](auto write) {
     if (enlarges) {
-      descend(Descent<T, kChannels, kSlots, true>(rows, shared<SlotWeights>(table)), write);
+      filter_stages(
+          VerticalFilter<T, kChannels, kSlots, true>(rows, shared<SlotWeights>(vertical_weights)),
+          write);
     } else {
-      descend(Descent<T, kChannels, kSlots, false>(rows, shared<SlotWeights>(table)), write);
+      filter_stages(
+          VerticalFilter<T, kChannels, kSlots, false>(rows, shared<SlotWeights>(vertical_weights)),
+          write);
     }
   });
   column.write_fill(tile.height - end);

@@ -1,7 +1,13 @@
-// Enlarges integers by a linear or area filter, which has two taps an axis.
+// Enlarges uint8 or uint16 pixels of up to four channels with a linear or area filter, which then
+// has two taps along each axis.
 //
-// There is so little to compute that a thread's stores and its walk down the rows would be most of
-// resize_columns.cu's time. Here a thread takes several adjacent elements, whatever their pixels.
+// There is so little to compute that resize_columns would spend most of its time on narrow stores
+// and on stepping from row to row. Here a thread takes four adjacent elements, whatever pixels they
+// belong to, and stores them as whole words. A block takes one tile:
+// 1. It falls back to direct_filter.cuh if the sample's box shrinks after all.
+// 2. It puts the two taps of each row and column in shared memory.
+// 3. It stages the source, and each thread walks down its elements. The thread filters each source
+//    row horizontally once, and interpolates results between the last two rows.
 #include "ops/resize/direct_filter.cuh"
 #include "ops/resize/plans.h"
 
@@ -10,79 +16,86 @@ namespace jaxgpu {
 using Policy = ResizeEnlargePolicy;
 constexpr int kElements = Policy::kElements;
 
-using Run = Values<float, kElements>;
+using ThreadElements = Values<float, kElements>;
 
-// The taps of one output: a pixel, and the next if the axis has more than one.
-struct alignas(8) Pair {
+// The two taps of one output: a source pixel, and the next one if the axis has more than one.
+struct alignas(8) TapPair {
   int key;         // The first tap, or its complement if the output is `fill`.
-  float fraction;  // The weight of the second.
+  float fraction;  // The weight of the second tap.
 
-  __device__ bool is_live() const { return key >= 0; }
-  __device__ int first() const { return is_live() ? key : ~key; }
+  __device__ bool has_source() const { return key >= 0; }
+  __device__ int first() const { return has_source() ? key : ~key; }
 };
 
-__device__ __forceinline__ Pair pair_of(const BoxFilter& filter, int output) {
-  const Reach reach = filter.reach(output);
-  const int first = max(min(reach.first, filter.extent - 2), 0);
-  if (!reach.live) return {~first, 0};
-  if (reach.first == reach.last) return {first, static_cast<float>(reach.first - first)};
+__device__ __forceinline__ TapPair tap_pair(const ResizeFilter& filter, int output) {
+  const TapRange tap_range = filter.tap_range(output);
+  const int first = max(min(tap_range.first, filter.extent - 2), 0);
+  if (!tap_range.has_source) return {~first, 0};
+  if (tap_range.first == tap_range.last)
+    return {first, static_cast<float>(tap_range.first - first)};
   float weights[2];
-  filter.with_shape([&](auto shape) {
-    for (int i = 0; i < 2; ++i) weights[i] = shape(first + i - reach.whole - reach.fraction);
+  filter.with_weight_function([&](auto weight_at) {
+    for (int i = 0; i < 2; ++i)
+      weights[i] = weight_at(first + i - tap_range.whole - tap_range.fraction);
   });
   return {first, __fdividef(weights[1], weights[0] + weights[1])};
 }
 
-// The source pixels under the outputs from `one` to `other`. Rounding may set the taps of an output
-// back from those of an earlier one that all but coincides.
-struct Span {
+// The source pixels that the outputs from `one` to `other` read. It has a pixel to spare at each
+// end, because rounding can put an output's taps before those of an earlier output at almost the
+// same position.
+struct SourceRange {
   int first, count;
 
-  __device__ __forceinline__ Span(Pair one, Pair other, int extent)
+  __device__ __forceinline__ SourceRange(TapPair one, TapPair other, int extent)
       : first(max(min(one.first(), other.first()) - 1, 0)),
         count(min(max(one.first(), other.first()) + 3, extent) - first) {}
 };
 
-// The start of a block's shared memory. The pairs of its columns follow, and then the stage.
-struct alignas(16) Tables {
-  Levels levels[Policy::kMaxChannels];
-  Pair rows[Policy::kMaxTileRows + 1];
+// The start of a block's shared memory. A TapPair for each column follows, and then the stage.
+struct alignas(16) EnlargeTables {
+  OutputTransform transforms[Policy::kMaxChannels];
+  TapPair rows[Policy::kMaxTileRows + 1];
 };
 
-static_assert(sizeof(Tables) == Policy::kTableBytes && sizeof(Pair) == Policy::kPairBytes);
+static_assert(sizeof(EnlargeTables) == Policy::kTableBytes &&
+              sizeof(TapPair) == Policy::kTapPairBytes);
 
-// Filters a thread's elements across.
+// The horizontal pass for one thread's elements, including the output transform.
 template <class T>
-class RunFilter {
+class TwoTapFilter {
  public:
-  Run fill;
+  ThreadElements fill;
 
-  // The tile's pixels begin at `left`, and the staged ones at `staged_left`.
-  __device__ __forceinline__ RunFilter(const ResizeEnlargePlan& plan, const Pair* columns, int left,
-                                       int staged_left, int first, int pixel_bytes)
+  // The tile begins at result column `left`, and the stage at source column `staged_left`. `first`
+  // is the thread's first element.
+  __device__ __forceinline__ TwoTapFilter(const ResizeEnlargePlan& plan, const TapPair* columns,
+                                          int left, int staged_left, int first, int pixel_bytes)
       : pixel_bytes_(pixel_bytes) {
 #pragma unroll
     for (int e = 0; e < kElements; ++e) {
       uint32_t x = first + e;
       const int channel = plan.channels.peel(x);
-      const Levels levels = shared<Tables>(0)->levels[channel];
-      const Pair pair = columns[x - left];
+      const OutputTransform transform = shared<EnlargeTables>(0)->transforms[channel];
+      const TapPair pair = columns[x - left];
       offset_[e] = (pair.first() - staged_left) * pixel_bytes + channel * sizeof(T);
       weights_[0][e] = (1 - pair.fraction) * kWeightGain<T>;
       weights_[1][e] = pair.fraction * kWeightGain<T>;
-      gain_[e] = pair.is_live() ? levels.gain : 0;
-      bias_[e] = pair.is_live() ? levels.bias : levels.fill;
-      fill[e] = levels.fill;
+      gain_[e] = pair.has_source() ? transform.gain : 0;
+      bias_[e] = pair.has_source() ? transform.bias : transform.fill;
+      fill[e] = transform.fill;
     }
   }
 
-  // Taps that weigh nothing may lie a pixel or a row beyond the image's, as any bits are a number.
-  __device__ __forceinline__ Run operator()(Shared row) const {
-    Run line;
+  // Taps of zero weight may lie a pixel or a row beyond the image. That is harmless, because any
+  // bits are a finite integer.
+  __device__ __forceinline__ ThreadElements operator()(SharedOffset row) const {
+    ThreadElements line;
 #pragma unroll
     for (int e = 0; e < kElements; ++e) {
-      const float sum = fmaf(weights_[1][e], unpack(read_at<T>(row + pixel_bytes_, offset_[e])),
-                             weights_[0][e] * unpack(read_at<T>(row, offset_[e])));
+      const float sum =
+          fmaf(weights_[1][e], unpack(read_at_uniform_base<T>(row + pixel_bytes_, offset_[e])),
+               weights_[0][e] * unpack(read_at_uniform_base<T>(row, offset_[e])));
       line[e] = fmaf(sum, gain_[e], bias_[e]);
     }
     return line;
@@ -91,38 +104,38 @@ class RunFilter {
  private:
   int pixel_bytes_;
   Values<int, kElements> offset_;
-  Run weights_[2], gain_, bias_;
+  ThreadElements weights_[2], gain_, bias_;
 };
 
-// Writes the tile's rows from `y` on, until it has passed `stop`, and returns the next. `to` is a
-// row before the first to write.
+// The vertical pass. It writes the tile's rows from `y` until it has passed `stop`, and returns the
+// next row to write. `to` is one row before the first.
 template <class Result, class T>
-__device__ __forceinline__ int descend(const RunFilter<T>& filter, Rows source, int y, int stop,
-                                       uint8_t* to, uint32_t pitch) {
-  const Pair* const rows = shared<Tables>(0)->rows;
-  const auto write = [&](const Run& values) {
+__device__ __forceinline__ int write_rows(const TwoTapFilter<T>& filter, SharedRows source, int y,
+                                          int stop, uint8_t* to, uint32_t pitch) {
+  const TapPair* const rows = shared<EnlargeTables>(0)->rows;
+  const auto write = [&](const ThreadElements& values) {
     const auto words = pack<Result>(values);
     Elements<uint32_t, sizeof(Result)> packed;
     memcpy(&packed, &words, sizeof(packed));
     *reinterpret_cast<decltype(packed)*>(to += pitch) = packed;
   };
-  Pair pair = rows[y];
+  TapPair pair = rows[y];
 #pragma unroll 1
   while (y < stop) {
-    if (!pair.is_live()) {
+    if (!pair.has_source()) {
       write(filter.fill);
       pair = rows[++y];
       continue;
     }
-    // Each row is filtered once, as long as results move down the source.
-    int key = in_common(pair.key);
-    Run upper = filter(source[key]);
+    // Each source row is filtered only once, as long as the results move down the source.
+    int key = warp_uniform_value(pair.key);
+    ThreadElements upper = filter(source[key]);
 #pragma unroll 2
     do {
-      const Run lower = filter(source[key + 1]);
+      const ThreadElements lower = filter(source[key + 1]);
 #pragma unroll 1
       do {
-        Run values;
+        ThreadElements values;
 #pragma unroll
         for (int e = 0; e < kElements; ++e)
           values[e] = fmaf(pair.fraction, lower[e] - upper[e], upper[e]);
@@ -140,57 +153,66 @@ __global__ __maxnreg__(Policy::kRegisters) void resize_enlarge(
     const __grid_constant__ ResizeParams p, const __grid_constant__ ResizeEnlargePlan plan) {
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
-  const BoxFilter across(p, tile.plane, 0, image.width, linear_or_area(p));
-  const BoxFilter down(p, tile.plane, 1, image.height, linear_or_area(p));
+  const ResizeFilter horizontal(p, tile.plane, 0, image.width, linear_or_area(p));
+  const ResizeFilter vertical(p, tile.plane, 1, image.height, linear_or_area(p));
   const int end = tile.x + tile.width, pixel_bytes = p.source.format.bytes();
-  bool is_odd = max(across.most_taps(), down.most_taps()) > 2 ||
-                fmaxf(across.scale(), down.scale()) > Policy::kMaxScale;
-  // An infinite fill would not come through the difference of two rows.
+
+  // Step 1: fall back if this sample has more taps, or a larger scale, than there is room for.
+  bool needs_fallback = max(horizontal.max_taps(), vertical.max_taps()) > 2 ||
+                        fmaxf(horizontal.scale(), vertical.scale()) > Policy::kMaxScale;
+  // An infinite fill also needs the fallback, because the difference of two rows would be NaN.
   const float* const fill = p.levels[tile.plane];
 #pragma unroll
   for (int c = 0; c < Policy::kMaxChannels; ++c) {
-    is_odd |= c < (p.has_one_fill ? 1 : p.source.format.channels) && fabsf(fill[c]) == INFINITY;
+    needs_fallback |=
+        c < (p.has_one_fill ? 1 : p.source.format.channels) && fabsf(fill[c]) == INFINITY;
   }
-  if (is_odd) return filter_tile_directly<T>(p, tile);
+  if (needs_fallback) return filter_tile_directly<T>(p, tile);
 
-  Tables& tables = *shared<Tables>(0);
-  Pair* const columns = shared<Pair>(sizeof(Tables));
+  // Step 2: fill the tables. The row after the last is a sentinel.
+  EnlargeTables& tables = *shared<EnlargeTables>(0);
+  TapPair* const columns = shared<TapPair>(sizeof(EnlargeTables));
   const int left = plan.channels.divide(tile.x), pixels = plan.channels.divide(end - 1) + 1 - left;
 #pragma unroll 1
-  for (int i = threadIdx.x; i < pixels; i += blockDim.x) columns[i] = pair_of(across, left + i);
-  // Counted from the last thread, as the first ones had the most to do above.
+  for (int i = threadIdx.x; i < pixels; i += blockDim.x)
+    columns[i] = tap_pair(horizontal, left + i);
+  // The rows go to the last threads, because the first ones had the most columns above.
 #pragma unroll 1
   for (int i = blockDim.x - 1 - threadIdx.x; i < tile.height; i += blockDim.x) {
-    tables.rows[i] = pair_of(down, tile.y + i);
+    tables.rows[i] = tap_pair(vertical, tile.y + i);
   }
   if (const int c = threadIdx.x; c < p.source.format.channels) {
-    tables.levels[c] = levels_of_sums(p, tile.plane, c, kSumGain<T>);
+    tables.transforms[c] = output_transform_for_sums(p, tile.plane, c, kSumGain<T>);
     if (c == 0) tables.rows[tile.height].key = INT32_MAX;
   }
   __syncthreads();
 
-  const Span wide(columns[0], columns[pixels - 1], image.width);
-  const int row_bytes = wide.count * pixel_bytes;
-  // All rows at once, unless the box is larger than was guessed.
+  // Step 3: stage the source, and write the results.
+  const SourceRange source_columns(columns[0], columns[pixels - 1], image.width);
+  const int row_bytes = source_columns.count * pixel_bytes;
+  // One stage holds all of the tile's rows, unless the box is larger than the host estimated.
   const float room = __fdividef(plan.stage_bytes, loaded_pitch(row_bytes, image.pitch));
-  const int rows_at_once = fminf(__fdividef(room - Policy::kHalo, down.scale()), tile.height);
+  const int rows_at_once = fminf(__fdividef(room - Policy::kHalo, vertical.scale()), tile.height);
 #pragma unroll 1
   for (int y = 0;; __syncthreads()) {
     const int stop = min(y + rows_at_once, tile.height);
-    const Span tall(tables.rows[y], tables.rows[stop - 1], image.height);
-    const uint8_t* const origin = image.data + tall.first * image.pitch + wide.first * pixel_bytes;
-    const Rows staged =
-        start_loading_rows(plan.stage, {origin, image.pitch, tall.count, row_bytes, image.end()});
-    // Threads beyond the tile repeat its last elements, which spares the rest a test.
+    const SourceRange source_rows(tables.rows[y], tables.rows[stop - 1], image.height);
+    const uint8_t* const origin =
+        image.data + source_rows.first * image.pitch + source_columns.first * pixel_bytes;
+    const SharedRows staged = start_loading_rows(
+        plan.stage, {origin, image.pitch, source_rows.count, row_bytes, image.end()});
+    // Threads beyond the tile repeat its last elements, so that write_rows needs no bounds check.
     const int first = min(tile.x + static_cast<int>(threadIdx.x) * kElements, end - kElements);
-    const RunFilter<T> filter(plan, columns, left, wide.first, first, pixel_bytes);
+    const TwoTapFilter<T> filter(plan, columns, left, source_columns.first, first, pixel_bytes);
     uint8_t* const to =
         p.target.at(tile.plane, tile.y, 0) + int64_t{first} * p.target.format.element_bytes;
-    finish_copies();
+    wait_for_copies();
     y = with_pixel_type(p.target.format.type, [&]<class Result>(Result) {
-      return descend<Result>(filter, {in_common(staged[-tall.first]), in_common(staged.pitch)},
-                             in_common(y), in_common(stop), to + (y - 1) * p.target.pitch(),
-                             p.target.pitch());
+      return write_rows<Result>(
+          filter,
+          {warp_uniform_value(staged[-source_rows.first]), warp_uniform_value(staged.pitch)},
+          warp_uniform_value(y), warp_uniform_value(stop), to + (y - 1) * p.target.pitch(),
+          p.target.pitch());
     });
     if (y == tile.height) return;
   }

@@ -1,7 +1,7 @@
-// Loads batch after batch of an image's long rows into shared memory.
+// Loads successive stages of an image's rows into shared memory, for resize_columns.
 //
-// From Hopper on, the copy engine moves a row for one instruction of the first warp. All the
-// threads that are left in the block call each function.
+// From Hopper on, the first warp issues one TMA copy for each row, and waits on an mbarrier. Older
+// cards use start_loading_rows. Every thread that is still running must call each function.
 #pragma once
 
 #include "device/staging.cuh"
@@ -18,21 +18,22 @@ namespace jaxgpu {
 
 struct RowSource {
   const uint8_t* top;  // The first byte to load of row 0.
-  const uint8_t* end;  // Up to 15 bytes past a row are read, as far as they lie before this.
+  const uint8_t* end;  // Loads read up to 15 bytes past a row, but never from here on.
   int64_t pitch;
   int row_bytes;
 };
 
 class RowLoader {
  public:
-  // It lies in shared memory, which keeps it out of the registers of the warps that do not load.
+  // The state lies in shared memory, so that it takes no registers in the warps that do not load.
   struct State {
     uint64_t barrier;
     RowSource source;
   };
 
-  // This is slow and needs no source, so it may come long before the constructor.
-  static __device__ __forceinline__ void prepare([[maybe_unused]] Shared state) {
+  // Initialises the mbarrier. That is slow and needs no source, so call it well before the
+  // constructor.
+  static __device__ __forceinline__ void prepare([[maybe_unused]] SharedOffset state) {
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x != 0) return;
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(state)), "n"(kWarpSize)
@@ -41,7 +42,7 @@ class RowLoader {
 #endif
   }
 
-  __device__ __forceinline__ RowLoader(Shared state, const RowSource& source)
+  __device__ __forceinline__ RowLoader(SharedOffset state, const RowSource& source)
       : state_(state),
         skew_(misalignment(source.top)),
         pitch_(min(int64_t{loaded_pitch(source.row_bytes, source.pitch)}, source.pitch)) {
@@ -53,28 +54,29 @@ class RowLoader {
 #endif
   }
 
-  // Where the rows from `y` on lie, if they were loaded to `stage`.
-  __device__ __forceinline__ Rows rows_in(Shared stage, uint32_t y) const {
+  // Returns where the rows from `y` on lie, once they have been loaded to `stage`.
+  __device__ __forceinline__ SharedRows rows_in(SharedOffset stage, uint32_t y) const {
     return {stage + static_cast<int>((skew_ + y * pitch_) % kVectorBytes), pitch_};
   }
 
-  __device__ __forceinline__ void start(Shared stage, int y, int rows) const {
+  // Starts to load `rows` rows, from row `y` on, to `stage`.
+  __device__ __forceinline__ void start(SharedOffset stage, int y, int rows) const {
     const RowSource& source = shared<State>(state_)->source;
 #if __CUDA_ARCH__ >= 900
     if (threadIdx.x >= kWarpSize) return;
     const uint32_t barrier = shared_address(state_);
-    // Lanes start their copies one after another, so rows that all but touch go as one.
+    // The lanes' copies are issued one after another, so nearly contiguous rows go as one copy.
     int row_bytes = source.row_bytes;
     if (pitch_ == source.pitch) row_bytes += (rows - 1) * pitch_, rows = 1;
 #pragma unroll 1
     for (int row = threadIdx.x; row < rows; row += kWarpSize) {
       const uint8_t* from = source.top + (y + row) * source.pitch;
-      const Shared into = rows_in(stage, y)[row] - misalignment(from);
+      const SharedOffset into = rows_in(stage, y)[row] - misalignment(from);
       int bytes = (misalignment(from) + row_bytes + kVectorBytes - 1) & -kVectorBytes;
       from -= misalignment(from);
       if (from + bytes > source.end) {
         bytes -= kVectorBytes;
-        start_copy(into + bytes, from + bytes, source.end);
+        start_async_copy(into + bytes, from + bytes, source.end);
         if (bytes == 0) continue;
       }
       asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
@@ -91,23 +93,23 @@ class RowLoader {
 #endif
   }
 
-  // Waits until the rows last started are visible to all threads. `odd` is false the first
-  // time, and then alternates.
-  __device__ __forceinline__ void finish([[maybe_unused]] bool odd) const {
+  // Waits until the rows last started are visible to all threads. `phase` is the mbarrier's parity:
+  // false the first time, and then alternating.
+  __device__ __forceinline__ void finish([[maybe_unused]] bool phase) const {
 #if __CUDA_ARCH__ >= 900
     for (uint32_t done = threadIdx.x >= kWarpSize; !done;) {
       asm volatile(
           "{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
           : "=r"(done)
-          : "r"(shared_address(state_)), "r"(uint32_t{odd})
+          : "r"(shared_address(state_)), "r"(uint32_t{phase})
           : "memory");
     }
 #endif
-    finish_copies();
+    wait_for_copies();
   }
 
  private:
-  Shared state_;
+  SharedOffset state_;
   uint32_t skew_;
   int pitch_;
 };

@@ -1,62 +1,70 @@
-// Filters one column of a resize down, taking each source row once.
+// The vertical pass of resize_columns: a thread filters one column, and sees each source row once.
 //
-// In shrinking, a source row counts towards kSlots results at most, whose sums a thread carries. In
-// enlarging, a result needs the last kSlots source rows, which it carries instead.
+// The thread carries kSlots pixels in registers. In shrinking, a source row counts towards at most
+// kSlots result rows, and the slots are their running sums. In enlarging, a result row needs the
+// last kSlots source rows, and the slots hold those.
 #pragma once
 
-#include "ops/resize/box_filter.cuh"
 #include "ops/resize/plans.h"
+#include "ops/resize/resize_filter.cuh"
 
 namespace jaxgpu {
 
-constexpr int kMaxDescentRows = ResizeColumnsPolicy::kMaxTileRows;
+constexpr int kMaxResultRows = ResizeColumnsPolicy::kMaxTileRows;
 
-// They are listed from the top of the source down, even if the box is upside down.
+// The vertical taps of one result row. The first four fields are those of its TapRange. A tile's
+// rows are listed from the top of the source down, even if the box is upside down.
 struct ResultRow {
   int first, last, whole;
   float fraction;
-  float gain;  // Normalises the weights. 0 marks a row of `fill`.
-  int due;     // The source row after which it is written.
+  float gain;       // Normalises the weights. 0 marks a row of `fill`.
+  int ready_after;  // The result can be written once this source row has been seen.
 
-  __device__ __forceinline__ static ResultRow of(const BoxFilter& down, int y) {
+  __device__ __forceinline__ static ResultRow of(const ResizeFilter& vertical, int y) {
     float total;
-    const Reach reach = find_taps(down, y, total);
-    return {
-        reach.first, reach.last, reach.whole, reach.fraction, reach.live ? quotient(1, total) : 0,
-        reach.last};
+    const TapRange tap_range = find_taps(vertical, y, total);
+    return {tap_range.first,
+            tap_range.last,
+            tap_range.whole,
+            tap_range.fraction,
+            tap_range.has_source ? quotient(1, total) : 0,
+            tap_range.last};
   }
 
-  __device__ __forceinline__ float weigh(const Shape& shape, int y) const {
+  __device__ __forceinline__ float weigh(const FilterShape& shape, int y) const {
     float weight;
-    shape.with_function([&](auto function) { weight = function(y - whole - fraction); });
+    shape.with_weight_function([&](auto function) { weight = function(y - whole - fraction); });
     return y < first || y > last ? 0 : weight * gain;
   }
 };
 
-// The whole block calls it, to set when `rows` are due, and the slots' weights: an entry of `table`
-// for each source row in shrinking, and for each result in enlarging. One more row must have room.
+// Fills `table` with the weights of the slots, and completes `ready_after` in `rows`. The table has
+// an entry for each source row in shrinking, and for each result row in enlarging. `rows` must have
+// room for a sentinel after its `count` rows. The whole block calls this.
 template <int kSlots>
-__device__ __forceinline__ void plan_descent(const Shape& shape, bool enlarges, ResultRow* rows,
-                                             int count, Elements<float, kSlots>* table,
-                                             int entries) {
-  if (threadIdx.x == 0) rows[count].due = INT32_MAX;
-  // Counted from the last thread, as the first ones start the loads.
+__device__ __forceinline__ void fill_vertical_weights(const FilterShape& shape, bool enlarges,
+                                                      ResultRow* rows, int count,
+                                                      Elements<float, kSlots>* table, int entries) {
+  if (threadIdx.x == 0) rows[count].ready_after = INT32_MAX;
+  // The work goes to the last threads first, because the first ones start the loads.
 #pragma unroll 1
   for (uint32_t item = blockDim.x - 1 - threadIdx.x; item < static_cast<uint32_t>(entries) * kSlots;
        item += blockDim.x) {
     const int i = item / kSlots, slot = item % kSlots;
     int y, row = 0;
     if (enlarges) {
-      // Rounding may set a row's taps back from those of an earlier row that all but coincides.
-      int due = rows[row = i].last;
+      // Rounding can put a row's taps before those of an earlier row at almost the same position.
+      int ready_after = rows[row = i].last;
 #pragma unroll 4
-      for (int earlier = 0; earlier < i; ++earlier) due = max(due, rows[earlier].last);
-      if (slot == 0) rows[i].due = due;
-      y = due - slot;
+      for (int earlier = 0; earlier < i; ++earlier)
+        ready_after = max(ready_after, rows[earlier].last);
+      if (slot == 0) rows[i].ready_after = ready_after;
+      y = ready_after - slot;
     } else {
       y = rows[0].first + i;
+      // A binary search finds the first result row whose taps have not ended before row y.
 #pragma unroll
-      for (int step = kMaxDescentRows / 2; step; step /= 2) {
+      for (int step = kMaxResultRows / 2; step; step /= 2) {
         if (row + step <= count && rows[row + step - 1].last < y) row += step;
       }
       row += slot;
@@ -66,19 +74,20 @@ __device__ __forceinline__ void plan_descent(const Shape& shape, bool enlarges, 
 }
 
 template <class T, int kChannels, int kSlots, bool kEnlarges>
-class Descent {
+class VerticalFilter {
  public:
   using Pixel = Values<float, kChannels>;
 
-  __device__ __forceinline__ Descent(const ResultRow* rows, const Elements<float, kSlots>* table)
-      : row_(rows), table_(table), y_(rows->first), due_(rows->due) {}
+  __device__ __forceinline__ VerticalFilter(const ResultRow* rows,
+                                            const Elements<float, kSlots>* table)
+      : row_(rows), table_(table), y_(rows->first), ready_after_(rows->ready_after) {}
 
-  // The source row that it takes next.
+  // The source row that push_row expects next.
   __device__ int y() const { return y_; }
 
-  // Calls `write` with each result that this row completes.
+  // Takes the next source row, and calls `write` with each result row that it completes.
   template <class Write>
-  __device__ __forceinline__ void take(const Pixel& pixel, Write write) {
+  __device__ __forceinline__ void push_row(const Pixel& pixel, Write write) {
     if constexpr (kEnlarges) {
 #pragma unroll
       for (int s = kSlots - 1; s > 0; --s) slots_[s] = slots_[s - 1];
@@ -89,7 +98,8 @@ class Descent {
       for (int s = 0; s < kSlots; ++s) add(slots_[s], weights.values[s], pixel);
     }
 #pragma unroll 1
-    for (; in_step(due_ <= y_); due_ = (++row_)->due) write(finish());
+    for (; warp_uniform_condition(ready_after_ <= y_); ready_after_ = (++row_)->ready_after)
+      write(pop_result());
     ++y_;
   }
 
@@ -99,7 +109,7 @@ class Descent {
     for (int c = 0; c < kChannels; ++c) add_tap<T>(sums[c], weight, pixel[c]);
   }
 
-  __device__ __forceinline__ Pixel finish() {
+  __device__ __forceinline__ Pixel pop_result() {
     Pixel sums = {};
     if constexpr (kEnlarges) {
       const auto weights = *table_++;
@@ -116,7 +126,7 @@ class Descent {
 
   const ResultRow* row_;
   const Elements<float, kSlots>* table_;
-  int y_, due_;
+  int y_, ready_after_;
   Values<Pixel, kSlots> slots_ = {};
 };
 

@@ -1,4 +1,4 @@
-// The sampler of bytes, where the result allows short weights.
+// The linear and cubic sampler of uint8 with 16-bit weights, for results that allow them.
 #pragma once
 
 #include "device/short_weights.cuh"
@@ -15,28 +15,31 @@ struct ByteInterpolator : Interpolator<uint8_t, Taps<kTaps>, kChannels, true> {
   using Value = Values<float, kChannels>;
 
   template <class ReadRow>
-  static __device__ __forceinline__ Value blend(const SamplingParams& p, Point<2> fraction,
-                                                ReadRow read_row) {
+  static __device__ __forceinline__ Value interpolate(const SamplingParams& p, Point<2> fraction,
+                                                      ReadRow read_row) {
     if constexpr (kTaps == 2) {
       const auto fixed = [](float x) {
         return __float_as_uint(x + kFixedPointZero) - __float_as_uint(kFixedPointZero);
       };
-      return blend(p, Values<uint32_t, 2>{{fixed(fraction[0]), fixed(fraction[1])}}, read_row);
+      return interpolate(p, Values<uint32_t, 2>{{fixed(fraction[0]), fixed(fraction[1])}},
+                         read_row);
     } else {
       return cubic(p.method, fraction, read_row);
     }
   }
 
-  // Linear, by fractions in fixed point.
+  // Interpolates linearly, with fractions that are already in fixed point.
   template <class ReadRow>
-  static __device__ __forceinline__ Value blend(const SamplingParams&, Values<uint32_t, 2> fraction,
-                                                ReadRow read_row) {
-    // Adding kToRight moves a unit of weight from the left tap of a pair to the right one.
+  static __device__ __forceinline__ Value interpolate(const SamplingParams&,
+                                                      Values<uint32_t, 2> fraction,
+                                                      ReadRow read_row) {
+    // `upper` and `lower` each pack the left and right weights of a row. Adding kToRight moves one
+    // unit of weight from the left tap to the right one.
     constexpr uint32_t kOne = kFixedPointOne, kToRight = 0xffff;
     const auto [right, down] = fraction.value;
     const uint32_t lower = down + (right * down + kOne / 2) / kOne * kToRight;
     const uint32_t upper = kOne + right * kToRight - lower;
-    auto sums = filled<kChannels>(__float_as_uint(kFixedPointZero));
+    auto sums = splat<kChannels>(__float_as_uint(kFixedPointZero));
     add_pairs_of_taps(sums, Values<uint32_t, 1>{upper}, read_row(0));
     add_pairs_of_taps(sums, Values<uint32_t, 1>{lower}, read_row(1));
     Value value;
@@ -49,10 +52,10 @@ struct ByteInterpolator : Interpolator<uint8_t, Taps<kTaps>, kChannels, true> {
   template <class ReadRow>
   static __device__ __forceinline__ Value cubic(Method method, Point<2> fraction,
                                                 ReadRow read_row) {
-    const auto across = tap_weights<kTaps>(fraction[0], method);
-    const auto down = tap_weights<kTaps>(fraction[1], method);
-    const uint32_t first = short_weight(across[0]), second = short_weight(across[1]),
-                   third = short_weight(across[2]);
+    const auto x_weights = tap_weights<kTaps>(fraction[0], method);
+    const auto y_weights = tap_weights<kTaps>(fraction[1], method);
+    const uint32_t first = short_weight(x_weights[0]), second = short_weight(x_weights[1]),
+                   third = short_weight(x_weights[2]);
     // The last weight is what the others leave, so a flat image stays exactly as it is.
     const uint32_t last = short_weight(1) - first - second - third;
     const Values<uint32_t, 2> pairs = {pair_of_shorts(first, second), pair_of_shorts(third, last)};
@@ -62,7 +65,7 @@ struct ByteInterpolator : Interpolator<uint8_t, Taps<kTaps>, kChannels, true> {
       Values<int, kChannels> line = {};
       add_pairs_of_taps(line, pairs, read_row(row));
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(down[row], line[c], sum[c]);
+      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(y_weights[row], line[c], sum[c]);
     }
     // Adding 0 keeps black from becoming -0.
 #pragma unroll

@@ -12,10 +12,10 @@ namespace {
 using By = Divisor<uint32_t>;
 
 // A sampler of samplers.cuh or byte_interpolator.cuh, which kernels take as a template argument.
-struct Sampler {
+struct SamplerChoice {
   std::string type;
-  int taps;   // Along an axis, or kAnyTaps.
-  int bytes;  // Of the part of a source pixel that it reads.
+  int taps;   // The taps along an axis, or kAnyTaps.
+  int bytes;  // The bytes of a source pixel that it reads.
   bool short_weights = false;
 };
 
@@ -24,18 +24,18 @@ constexpr int kAnyTaps = 0;
 
 std::string taps_type(int taps) { return taps == kAnyTaps ? "WideTaps" : instance("Taps", taps); }
 
-Sampler copier(int unit_bytes, int units) {
+SamplerChoice copier(int unit_bytes, int units) {
   return {instance("Copier", unit_type(unit_bytes), units), 1, unit_bytes * units};
 }
 
-Sampler interpolator(const SamplingParams& p, int taps, int channels) {
+SamplerChoice interpolator(const SamplingParams& p, int taps, int channels) {
   const PixelFormat format = p.source.format;
   return {instance("Interpolator", element_type(format.type), taps_type(taps), channels), taps,
           channels * format.element_bytes};
 }
 
-// Of whole pixels, with 16-bit weights where the dtypes allow them.
-Sampler pixel_interpolator(const SamplingParams& p) {
+// The interpolator of whole pixels, with 16-bit weights where the dtypes allow them.
+SamplerChoice pixel_interpolator(const SamplingParams& p) {
   const int taps = p.method == Method::kLinear ? 2 : 4, channels = p.source.format.channels;
   if (channels == 2 || !allows_short_weights(p.source.format.type, p.target.format.type)) {
     return interpolator(p, taps, channels);
@@ -60,20 +60,21 @@ bool is_bilinear(const SamplingParams& p) {
 
 bool takes_bilinear(const SamplingParams& p) {
   const auto fits = [](Size size) { return fills_tiles(size) && has_32_bit_offsets(size, 3); };
-  const bool plain_batch = !p.source.has_sizes() && p.source.pixels.is_plain() &&
-                           p.coords.is_plain() && p.matrix.is_plain() && p.fill.is_plain();
+  const bool single_strides = !p.source.has_sizes() && p.source.pixels.has_single_stride() &&
+                              p.coords.has_single_stride() && p.matrix.has_single_stride() &&
+                              p.fill.has_single_stride();
   // For narrower pixels, warp_tiles is the faster warp.
   const int channels = p.source.format.channels;
   const bool is_fastest = p.from_matrix
                               ? channels == 3 && p.source.format.type == PixelType::kFloat32
                               : channels == 1 || channels == 3;
-  return is_fastest && is_bilinear(p) && !p.normalize && plain_batch && fits(p.source.buffer) &&
+  return is_fastest && is_bilinear(p) && !p.normalize && single_strides && fits(p.source.buffer) &&
          fits(p.target.size);
 }
 
 void launch_bilinear(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
   using Policy = SampleBilinearPolicy;
-  const Sampler sampler = pixel_interpolator(p);
+  const SamplerChoice sampler = pixel_interpolator(p);
   const int rows = Policy::rows(sampler.bytes);
   const Tiling tiling(p.target.samples, p.target.size, {Policy::kWarps * rows, kWarpSize});
   const Grid grid = {tiling.count(), Policy::kWarps * kWarpSize};
@@ -96,7 +97,7 @@ bool takes_tiles(const SamplingParams& p) {
 void launch_tiles(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
   using Policy = WarpTilesPolicy;
   const int bytes = p.source.format.bytes(), unit = widest_unit(bytes);
-  const Sampler sampler = p.copy_bits ? copier(unit, bytes / unit) : pixel_interpolator(p);
+  const SamplerChoice sampler = p.copy_bits ? copier(unit, bytes / unit) : pixel_interpolator(p);
   const int rows_at_once =
       Policy::rows_at_once(sampler.taps, sampler.short_weights, p.source.format.channels);
 
@@ -126,7 +127,7 @@ void launch_tiles(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
 
 // ---- sample_general
 
-Sampler general_sampler(const SamplingParams& p) {
+SamplerChoice general_sampler(const SamplingParams& p) {
   if (p.copy_bits) return copier(widest_unit(p.source.format.bytes()), 1);
   // A cubic is unrolled unless it has 64 taps, or must be renormalised at a trimmed border.
   const bool unrolls_cubic = p.dimensions == 2 && p.border != Border::kTrim;
@@ -145,7 +146,7 @@ Sampler general_sampler(const SamplingParams& p) {
 
 void launch_general(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
   using Policy = SampleGeneralPolicy;
-  const Sampler sampler = general_sampler(p);
+  const SamplerChoice sampler = general_sampler(p);
   const Size size = p.target.size;
   const int parts = p.source.format.bytes() / sampler.bytes;
   const int64_t pixels = int64_t{size.height} * size.width;
@@ -192,7 +193,7 @@ void launch_bilinear_gradient(const char* kernel, const SamplingGradientParams& 
       tiling, columns_of_strips(p.target),
       L2Prefetch::of_pixels(p.source, p.target, tiling.count())};
   const Grid grid = {tiling.count(), Policy::kThreads,
-                     Policy::kJobBytes + (g.image.data ? Policy::window_bytes(channels) : 0)};
+                     Policy::kStateBytes + (g.image.data ? Policy::window_bytes(channels) : 0)};
   gpu.launch(instance(kernel, element_type(p.source.format.type), channels), grid, g, plan);
 }
 
@@ -201,7 +202,7 @@ void launch_bilinear_gradient(const char* kernel, const SamplingGradientParams& 
 void launch_general_gradient(const char* kernel, const SamplingGradientParams& g, const Gpu& gpu) {
   constexpr int kThreads = SampleGradientGeneralPolicy::kThreads;
   const SamplingParams& p = g.op;
-  // Only the looping filter has the code for exact sums.
+  // Only the WideTaps instances have the code for exact sums.
   const int taps =
       p.method == Method::kLinear && !p.antialias && !g.image.exact_sums ? 2 : kAnyTaps;
   const int part = p.source.format.channels % 4 == 0 ? 4 : 1;

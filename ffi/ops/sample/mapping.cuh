@@ -1,4 +1,4 @@
-// Takes the centres of a warp's target pixels to source points. jaxgpu/_ops/warp.py defines it.
+// Gives the source point of each target pixel. jaxgpu/_ops/mapping.py defines a matrix's points.
 #pragma once
 
 #include "device/pixels.cuh"
@@ -10,6 +10,7 @@ namespace jaxgpu {
 template <int kDims>
 using Point = Values<float, kDims>;
 
+// The centre of a target pixel. `row` counts through all the slices of a volume.
 template <int kDims>
 __device__ __forceinline__ Point<kDims> pixel_centre(const SamplingParams& p, int row, int x) {
   if constexpr (kDims == 2) {
@@ -20,10 +21,12 @@ __device__ __forceinline__ Point<kDims> pixel_centre(const SamplingParams& p, in
   }
 }
 
+// An affine or perspective map from target points to source points.
 template <int kDims>
 class Mapping {
  public:
   using Matrix = Values<Values<float, kDims + 1>, kDims + 1>;
+  // Antialiasing widens a filter by at most this factor.
   static constexpr float kMaxShrink = 16;
 
   Mapping() = default;
@@ -44,7 +47,8 @@ class Mapping {
 
   __device__ bool has_perspective() const { return perspective_; }
 
-  // Maps kCount points that lie kStep below one another, for the price of one branch.
+  // Maps kCount points that lie kStep rows apart, from `top` down. They share one branch on
+  // perspective.
   template <int kCount, int kStep = 1>
   __device__ __forceinline__ Values<Point<kDims>, kCount> column(Point<kDims> top) const {
     Values<Point<kDims>, kCount> points;
@@ -61,8 +65,8 @@ class Mapping {
     if (!perspective_) return points;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      // One Newton step makes the fast quotient as good as a true one. It is NaN where w is not
-      // finite or is 0, which means `fill`.
+      // One Newton step makes the fast quotient as accurate as a true division. The point is NaN
+      // where w is 0 or not finite, and a NaN point gives `fill`.
       const float w = row(kDims, below(i)), reciprocal = __fdividef(1.0f, w);
 #pragma unroll
       for (int r = 0; r < kDims; ++r) {
@@ -77,7 +81,8 @@ class Mapping {
     return column<1>(centre)[0];
   }
 
-  // How far each coordinate of `point` moves from the pixel at `centre` to the next, at least 1.
+  // Returns how far each coordinate of `point` moves for a step of one pixel from `centre`, limited
+  // to 1..kMaxShrink. These are the widths of the antialiasing filter.
   __device__ __forceinline__ Point<kDims> shrink_factors(Point<kDims> centre,
                                                          Point<kDims> point) const {
     const float reciprocal = reciprocal_of_w(centre);
@@ -87,7 +92,7 @@ class Mapping {
       float squared = 0;
 #pragma unroll
       for (int k = 0; k < kDims; ++k) {
-        const float move = step(r, k, point, reciprocal);
+        const float move = jacobian(r, k, point, reciprocal);
         squared = fmaf(move, move, squared);
       }
       // The margin keeps the rounding of a rotation from counting as a shrink.
@@ -104,31 +109,33 @@ class Mapping {
     return shrinks;
   }
 
-  // Adds to `gradient` what follows from those of one point and of its shrink factors.
-  __device__ __forceinline__ void pull_back(Matrix& gradient, Point<kDims> centre,
-                                            Point<kDims> point, Point<kDims> factors,
-                                            Point<kDims> by_point, Point<kDims> by_factor) const {
+  // Adds one pixel's share to the matrix's `gradient`, given the gradients of its source point and
+  // of its shrink factors.
+  __device__ __forceinline__ void add_matrix_gradient(Matrix& gradient, Point<kDims> centre,
+                                                      Point<kDims> point, Point<kDims> factors,
+                                                      Point<kDims> grad_point,
+                                                      Point<kDims> grad_factors) const {
     const float reciprocal = reciprocal_of_w(centre);
-    Values<float, kDims + 1> by_row = {};
+    Values<float, kDims + 1> grad_row = {};
 #pragma unroll
     for (int r = 0; r < kDims; ++r) {
       if (factors[r] > 1 && factors[r] < kMaxShrink) {
 #pragma unroll
         for (int k = 0; k < kDims; ++k) {
-          const float move = step(r, k, point, reciprocal);
-          const float by_entry = by_factor[r] * move / factors[r] * reciprocal;
-          gradient[r][k] += by_entry, gradient[kDims][k] -= by_entry * point[r];
-          by_point[r] -= by_entry * m_[kDims][k], by_row[kDims] -= by_entry * move;
+          const float move = jacobian(r, k, point, reciprocal);
+          const float grad_entry = grad_factors[r] * move / factors[r] * reciprocal;
+          gradient[r][k] += grad_entry, gradient[kDims][k] -= grad_entry * point[r];
+          grad_point[r] -= grad_entry * m_[kDims][k], grad_row[kDims] -= grad_entry * move;
         }
       }
-      by_row[r] = by_point[r] * reciprocal;
-      by_row[kDims] -= by_row[r] * point[r];
+      grad_row[r] = grad_point[r] * reciprocal;
+      grad_row[kDims] -= grad_row[r] * point[r];
     }
 #pragma unroll
     for (int r = 0; r <= kDims; ++r) {
 #pragma unroll
-      for (int k = 0; k < kDims; ++k) gradient[r][k] = fmaf(by_row[r], centre[k], gradient[r][k]);
-      gradient[r][kDims] += by_row[r];
+      for (int k = 0; k < kDims; ++k) gradient[r][k] = fmaf(grad_row[r], centre[k], gradient[r][k]);
+      gradient[r][kDims] += grad_row[r];
     }
   }
 
@@ -145,7 +152,8 @@ class Mapping {
   }
 
   // The derivative of source coordinate `r` by target coordinate `k`.
-  __device__ __forceinline__ float step(int r, int k, Point<kDims> point, float reciprocal) const {
+  __device__ __forceinline__ float jacobian(int r, int k, Point<kDims> point,
+                                            float reciprocal) const {
     return fmaf(-point[r], m_[kDims][k], m_[r][k]) * reciprocal;
   }
 
@@ -155,12 +163,12 @@ class Mapping {
 
 // Gives the source point of a target pixel, from the matrix or from the array.
 template <int kDims>
-struct Locator {
+struct PointLocator {
   const SamplingParams& p;
   const Elements<float, kDims>* coords = nullptr;
   Mapping<kDims> mapping = {};
 
-  __device__ __forceinline__ Locator(const SamplingParams& p, uint32_t sample) : p(p) {
+  __device__ __forceinline__ PointLocator(const SamplingParams& p, uint32_t sample) : p(p) {
     if (!p.from_matrix) {
       coords = reinterpret_cast<const Elements<float, kDims>*>(p.coords[sample]);
     } else {
@@ -168,7 +176,7 @@ struct Locator {
     }
   }
 
-  // Those of kCount pixels that lie one below the other, in a target of `width`.
+  // Returns the points of kCount pixels, from row `top` down, in a target of `width`.
   template <int kCount>
   __device__ __forceinline__ Values<Point<kDims>, kCount> column(int top, int x, int width) const {
     Values<Point<kDims>, kCount> points;
@@ -184,9 +192,10 @@ struct Locator {
     return points;
   }
 
+  // The widths of the filter at a pixel, which are 1 without antialiasing.
   __device__ __forceinline__ Point<kDims> widths(int row, int x, Point<kDims> point) const {
     if (p.antialias) return mapping.shrink_factors(pixel_centre<kDims>(p, row, x), point);
-    return filled<kDims>(1.0f);
+    return splat<kDims>(1.0f);
   }
 };
 

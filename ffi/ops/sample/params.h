@@ -1,4 +1,5 @@
 // Point sampling: `sample`, which is given its points, and `warp`, which gets them from a matrix.
+// jaxgpu/_ops/sample.py, point_sampling.py and mapping.py define them.
 #pragma once
 
 #include "device/options.h"
@@ -11,7 +12,7 @@ class Gpu;
 struct SamplingParams {
   Source source;
   Target target;     // The slices of a volume lie one below the other.
-  int slice_height;  // Of the target.
+  int slice_height;  // The height of one of the target's slices.
   int dimensions;    // 2 or 3.
 
   bool from_matrix;         // Which of the next two gives the source points.

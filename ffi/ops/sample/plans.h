@@ -13,7 +13,7 @@ struct SampleGeneralPolicy {
   static constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
   // The linear filter waits on memory, so a thread keeps the loads of this many rows in flight.
   static constexpr int kRowsAtOnce = 2;
-  // From this many work items on, a card stays full if each thread takes twice the rows, which
+  // From this many work items on, a card stays full even if each thread takes twice the rows, which
   // halves the set-up.
   static constexpr int kEnoughItems = 1 << 22;
   // Only the linear filter of a few channels of an image fits 64 registers. The rest get 80.
@@ -29,13 +29,15 @@ struct SampleGeneralPlan {
   int width;
   int strip;  // Rows for each thread: a multiple of kRowsAtOnce, below 32.
   int last_row, last_width;
-  int part_bytes;  // In the result.
-  uint32_t items;  // Of one sample, in the first of each block's warps.
+  int part_bytes;  // The bytes of one part of a result pixel.
+  // The work items of one sample that go to the first warps of its blocks. The other warps take the
+  // strips below those.
+  uint32_t items;
   Divisor<uint32_t> blocks, parts, columns;
 };
 
 struct SampleBilinearPolicy {
-  // The kernel waits on the cache, so it gives up registers for more threads an SM.
+  // The kernel waits on the cache, so it gives up registers for occupancy.
   static constexpr int kWarps = 4, kRegisters = 48;
   // The rows of one thread: as many as those registers hold.
   static constexpr int rows(int pixel_bytes) { return pixel_bytes <= 4 ? 4 : 2; }
@@ -45,8 +47,8 @@ struct SampleBilinearPolicy {
 struct WarpTilesPolicy {
   static constexpr int kThreads = 128;
 
-  // Antialiasing waits on the cache, so it gives up registers for more threads. The linear warp of
-  // single bytes leaves shared memory for one more block, if its registers allow that.
+  // Antialiasing waits on the cache, so it gives up registers for occupancy. The linear warp of
+  // one-byte pixels leaves shared memory for one more block an SM, if its registers allow that.
   static constexpr int registers(int taps, int source_bytes, bool antialias) {
     return antialias ? 64 : taps == 2 && source_bytes == 1 ? 72 : 80;
   }
@@ -70,6 +72,8 @@ struct WarpTilesPolicy {
   static constexpr int window_percent(int bytes, int taps) {
     return bytes > 1 ? 80 : taps == 2 ? 85 : 95;
   }
+  // A window of more than this many times the room is sampled too sparsely to be worth staging.
+  static constexpr int kMaxWindowExcess = 2;
 };
 
 struct WarpTilesPlan {
@@ -78,7 +82,7 @@ struct WarpTilesPlan {
   int strip;        // Rows for each thread: a multiple of its rows at once, below 64.
   // The result's tile begins shared memory, and the source window follows.
   int result_pitch;
-  Shared source_offset;
+  SharedOffset source_offset;
   int source_bytes;
 };
 
@@ -93,29 +97,34 @@ struct SampleGradientGeneralPolicy {
 // A team of adjacent lanes shares one column, and each member takes a part of the channels.
 struct SampleGradientGeneralPlan {
   int team_size, teams_per_warp;
-  int parts;         // Of a pixel's channels.
-  uint32_t columns;  // Of one sample's strips.
+  int parts;         // The parts that a pixel's channels are cut into.
+  uint32_t columns;  // The columns of all of one sample's strips.
   Divisor<uint32_t> team, blocks, width;
 };
 
 struct SampleGradientBilinearPolicy {
-  // A warp takes 8 columns of a strip, as 4 layers of lanes that each have every fourth row. So
-  // compact a patch touches few cache lines under any rotation.
+  // A warp takes 8 columns of a strip, as 4 layers of lanes that each have every fourth row. A
+  // patch this compact touches few cache lines under any rotation.
   static constexpr int kWarpColumns = 8, kLayers = kWarpSize / kWarpColumns;
   static constexpr int kTileWidth = 32, kThreads = kTileWidth * kLayers;
+  // One channel needs fewer registers, which raises occupancy.
   static constexpr int registers(int channels) { return channels == 1 ? 56 : 72; }
 
-  // Where more points than this share their taps, the rest add straight to global memory.
-  static constexpr int kMaxTurns = 8;
+  // Points with the same footprint add to shared memory one after another. Beyond this many, the
+  // rest add straight to global memory.
+  static constexpr int kMaxCollisions = 8;
   // The pixels of the window of sums: enough for a tile that is rotated and shrunk a little. More
   // would take room from the L1 cache.
   static constexpr int kWindowPixels = kStripRows * kTileWidth * 9 / 4;
+  // In a window of more than this many times kWindowPixels, few terms would share a pixel, so they
+  // all go straight to global memory.
+  static constexpr int kMaxWindowExcess = 3;
   // Three channels are padded, so that a pixel's sums are one access.
   static constexpr int floats_per_sum(int channels) { return channels == 3 ? 4 : channels; }
 
-  // Shared memory holds the kernel's Job. If the image has a gradient, the window follows: the sums
-  // of each pixel, and then a counter for each.
-  static constexpr int kJobBytes = 160;
+  // Shared memory holds the kernel's TileState. If the image has a gradient, the window follows:
+  // the sums of each pixel, and then a collision counter for each.
+  static constexpr int kStateBytes = 160;
   static constexpr int window_bytes(int channels) {
     return kWindowPixels * (floats_per_sum(channels) * sizeof(float) + sizeof(uint32_t));
   }
@@ -123,8 +132,8 @@ struct SampleGradientBilinearPolicy {
 
 struct SampleGradientBilinearPlan {
   Tiling tiling;
-  int64_t columns;  // Of one sample's strips.
-  L2Prefetch ahead;
+  int64_t columns;  // The columns of all of one sample's strips.
+  L2Prefetch prefetch;
 };
 
 }  // namespace jaxgpu

@@ -1,44 +1,56 @@
-// Reverse mode of the linear sampling of one, three or four channels.
+// The gradients of bilinear `sample` and `warp` of 1, 3 or 4 channels, for the image and for the
+// points or the matrix. It gives neither a repeatable sum nor the gradient of the fill.
 //
-// Atomic additions to global memory are what limits sampling_gradient.cu. Here a block adds its
-// tile's terms up in shared memory, and sends each sum on once. Floats have no native atomic
-// addition there, so its threads take turns instead.
+// Atomic additions to global memory limit sample_gradient_general. Here a block adds up its tile's
+// terms in a window in shared memory, and sends each sum to global memory once. Shared memory has
+// no native atomic addition of floats, so points with the same footprint are ranked, and add one
+// rank at a time. Traffic to shared memory is what limits this kernel.
+//
+// A block takes a tile of 16 x 32 pixels, and a thread every fourth row of one column:
+// 1. One thread prepares the TileState, while the other warps zero the window.
+// 2. Each thread loads its points and cotangents, and sorts the points into interior and border.
+// 3. The block scatter-adds the terms of the interior points through the window.
+// 4. Each thread computes the gradients of its interior points.
+// 5. Each thread takes its border points one at a time, with global atomics.
+// 6. Each column writes its partial sum for the matrix.
 #include "device/window.cuh"
 #include "ops/sample/point_gradient.cuh"
 
 namespace jaxgpu {
 
 using Policy = SampleGradientBilinearPolicy;
-constexpr int kMaxTurns = Policy::kMaxTurns, kCapacity = Policy::kWindowPixels;
+constexpr int kMaxCollisions = Policy::kMaxCollisions, kCapacity = Policy::kWindowPixels;
 
-// What one thread works out for its block. It begins shared memory, and the sums follow it.
-struct alignas(16) Job {
-  int low[2], high[2];  // The first and last of the tile's first taps, by axis.
+// What one thread works out for its whole block. It begins shared memory, and the window follows.
+struct alignas(16) TileState {
+  int low[2], high[2];  // The bounds of the footprints' top-left taps, in x and y.
   Image image;
-  float* gradient;  // The image's.
+  float* gradient;  // The gradient of this sample's image.
   Mapping<2> mapping;
   Tile tile;
-  Size valid;  // As much of the tile as is not padding.
-  // At the tile's first pixel.
+  Size valid;  // The part of the tile that is not padding.
+  // These point at the entries for the tile's first pixel.
   const uint8_t* cotangent;
   const Elements<float, 2>* coords;
-  Elements<float, 2>* by_coords;
-  float* by_matrix;
+  Elements<float, 2>* grad_coords;
+  float* grad_matrix;
 };
 
-static_assert(sizeof(Job) == Policy::kJobBytes);
+static_assert(sizeof(TileState) == Policy::kStateBytes);
 
-// Of a pointer that was read from shared memory, the compiler no longer knows where it leads.
+// Tells the compiler that a pointer read from shared memory leads to global memory, so that it need
+// not use generic addressing.
 template <class T>
-__device__ __forceinline__ T* in_global(T* pointer) {
+__device__ __forceinline__ T* assume_global(T* pointer) {
 #ifdef __CUDA_ARCH__
   __builtin_assume(__isGlobal(pointer));
 #endif
   return pointer;
 }
 
-__device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& g,
-                                        const SampleGradientBilinearPlan& plan) {
+__device__ __forceinline__ void prepare_tile_state(TileState& state,
+                                                   const SamplingGradientParams& g,
+                                                   const SampleGradientBilinearPlan& plan) {
   const SamplingParams& p = g.op;
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
@@ -46,65 +58,67 @@ __device__ __forceinline__ void prepare(Job& job, const SamplingGradientParams& 
   const int place = tile.y * size.width + tile.x;
   const int64_t pixel = int64_t{tile.plane} * (size.height * size.width) + place;
   const int64_t column = tile.plane * plan.columns + (tile.y / kStripRows * size.width + tile.x);
-  job.low[0] = job.low[1] = INT32_MAX, job.high[0] = job.high[1] = -1;
-  job.image = image, job.tile = tile, job.valid = {tile.height, tile.width};
+  state.low[0] = state.low[1] = INT32_MAX, state.high[0] = state.high[1] = -1;
+  state.image = image, state.tile = tile, state.valid = {tile.height, tile.width};
   if (p.keep_size) {
-    job.valid = {min(image.height - tile.y, tile.height), min(image.width - tile.x, tile.width)};
+    state.valid = {min(image.height - tile.y, tile.height), min(image.width - tile.x, tile.width)};
   }
-  if (g.image.data) job.gradient = g.image.data + gradient_origin(g.image, p.source, tile.plane);
-  job.cotangent = p.target.data + pixel * p.target.format.bytes();
+  if (g.image.data) state.gradient = g.image.data + gradient_origin(g.image, p.source, tile.plane);
+  state.cotangent = p.target.data + pixel * p.target.format.bytes();
   if (!p.from_matrix) {
-    job.coords = reinterpret_cast<const Elements<float, 2>*>(p.coords[tile.plane]) + place;
-    if (g.coords) job.by_coords = reinterpret_cast<Elements<float, 2>*>(g.coords) + pixel;
+    state.coords = reinterpret_cast<const Elements<float, 2>*>(p.coords[tile.plane]) + place;
+    if (g.coords) state.grad_coords = reinterpret_cast<Elements<float, 2>*>(g.coords) + pixel;
   } else {
-    job.mapping = Mapping<2>(p, p.matrix[tile.plane]);
-    if (g.matrix) job.by_matrix = g.matrix + column * p.matrix_rows * 3;
+    state.mapping = Mapping<2>(p, p.matrix[tile.plane]);
+    if (g.matrix) state.grad_matrix = g.matrix + column * p.matrix_rows * 3;
   }
 }
 
 template <int kChannels>
-__device__ __forceinline__ void add_to_gradient(float* pixel, float weight,
-                                                const Color<kChannels>& cotangent) {
+__device__ __forceinline__ void scatter_add_pixel(float* pixel, float weight,
+                                                  const ChannelValues<kChannels>& cotangent) {
 #pragma unroll
   for (int c = 0; c < kChannels; ++c) atomicAdd(pixel + c, weight * cotangent[c]);
 }
 
-// The sums of one pixel's channels, as one access.
+// The sums of one pixel's channels, which move in one access.
 template <int kChannels>
-using Sum = Elements<float, Policy::floats_per_sum(kChannels)>;
+using PixelSums = Elements<float, Policy::floats_per_sum(kChannels)>;
 
-// The least width from `width` up that spreads a warp's sums over the banks.
+// Pads the window's width to avoid bank conflicts among a warp's sums.
 template <int kChannels>
 __device__ __forceinline__ int padded_width(int width, int height) {
   if constexpr (kChannels == 1) {
-    // A bit for each width, modulo the banks, at which 8 by 4 points under any turn meet two to a
-    // bank on average. Other widths have up to 5.7.
-    constexpr uint32_t kGood = 0b00001110'10011100'01110010'11100000;
-    return width + __ffs(__funnelshift_r(kGood, kGood, width)) - 1;
+    // Bit w is set if, at a width of w modulo 32, a warp's 8 x 4 points fall two to a bank on
+    // average over all rotations. Other widths have up to 5.7.
+    constexpr uint32_t kLowConflictWidths = 0b00001110'10011100'01110010'11100000;
+    return width + __ffs(__funnelshift_r(kLowConflictWidths, kLowConflictWidths, width)) - 1;
   } else {
-    // Eight adjacent lanes make an access, and lie along a row of a wide window or else down a
-    // column.
+    // Eight adjacent lanes share one access. They lie along a row of a wide window, and down a
+    // column of a tall one.
     return width > height ? round_up(width, 8) : width | 1;
   }
 }
 
-// As much of the window under the tile's taps as has room.
+// Returns as much of the window under the tile's taps as fits in shared memory. It may be empty.
 template <int kChannels>
-__device__ __forceinline__ Window window_of(const Job& job) {
-  if (job.high[0] < 0) return {};
-  const int height = job.high[1] - job.low[1] + 2, width = job.high[0] - job.low[0] + 2;
-  Window window = {job.low[1], job.low[0], height, padded_width<kChannels>(width, height)};
-  // In a window several times too large, few terms would meet.
-  if (int64_t{window.height} * window.width > 3 * kCapacity) return {};
+__device__ __forceinline__ Window window_of(const TileState& state) {
+  if (state.high[0] < 0) return {};
+  const int height = state.high[1] - state.low[1] + 2, width = state.high[0] - state.low[0] + 2;
+  Window window = {state.low[1], state.low[0], height, padded_width<kChannels>(width, height)};
+  if (int64_t{window.height} * window.width > Policy::kMaxWindowExcess * kCapacity) return {};
   if (window.height * window.width > kCapacity) window.height = kCapacity / window.width;
   return window;
 }
 
-// Adds the window's sums to the gradient, from `corner` on. Those beyond the image are zeros.
+// Adds the window's sums to the gradient, where `corner` is its top-left pixel. The sums in the
+// padding, which may lie beyond the image, are zeros and are skipped.
 template <int kChannels>
-__device__ __forceinline__ void add_sums(float* corner, int pitch, const Sum<kChannels>* sums,
-                                         const Window& window) {
-  // A thread keeps its channel. A pixel's row is its number times `per_pixel`, in fixed point.
+__device__ __forceinline__ void flush_window(float* corner, int pitch,
+                                             const PixelSums<kChannels>* sums,
+                                             const Window& window) {
+  // A thread always takes the same channel. `per_pixel` is 1 / width in fixed point, so a
+  // multiplication gives a pixel's row.
   constexpr int kPixels = kThreads / kChannels, kShift = 22;
   const uint32_t per_pixel = static_cast<int>(__fdividef(1 << kShift, window.width)) + 2;
   const int first = threadIdx.x / kChannels, gap = pitch - window.width * kChannels;
@@ -117,111 +131,118 @@ __device__ __forceinline__ void add_sums(float* corner, int pitch, const Sum<kCh
   }
 }
 
-// The whole block calls it, to add the terms of the points that are inside to the gradient.
+// Adds the terms of the interior points to the image's gradient. The whole block calls it.
 template <int kChannels>
-__device__ __forceinline__ void spread_inner_points(
-    Job& job, const Values<Cell, kRows>& cells, const Values<Color<kChannels>, kRows>& cotangents,
-    int pitch) {
-  Sum<kChannels>* const sums = shared<Sum<kChannels>>(sizeof(Job));
+__device__ __forceinline__ void scatter_add_interior_points(
+    TileState& state, const Values<BilinearFootprint, kRows>& footprints,
+    const Values<ChannelValues<kChannels>, kRows>& cotangents, int pitch) {
+  PixelSums<kChannels>* const sums = shared<PixelSums<kChannels>>(sizeof(TileState));
   uint32_t* const arrivals = reinterpret_cast<uint32_t*>(sums + kCapacity);
+
+  // Find the window that the footprints cover.
 #pragma unroll
   for (int a = 0; a < 2; ++a) {
     int low = INT32_MAX, high = -1;
 #pragma unroll
-    for (const Cell& cell : cells.value) {
-      if (cell.inside) low = min(low, cell.first[a]), high = max(high, cell.first[a]);
+    for (const BilinearFootprint& footprint : footprints.value) {
+      if (footprint.inside)
+        low = min(low, footprint.first[a]), high = max(high, footprint.first[a]);
     }
-    atomicMin(&job.low[a], low);
-    atomicMax(&job.high[a], high);
+    atomicMin(&state.low[a], low);
+    atomicMax(&state.high[a], high);
   }
   __syncthreads();
-  const Window window = window_of<kChannels>(job);
+  const Window window = window_of<kChannels>(state);
 
-  // Points that share their taps take turns, in the order in which they come.
-  Values<int, kRows> places, turns;
-  int last_turn = 0;
+  // Rank the points that have the same footprint, in the order of their arrival. A point below the
+  // window gets the rank kMaxCollisions, and one that is not interior gets -1.
+  Values<int, kRows> places, ranks;
+  int last_rank = 0;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    const auto [x, y] = cells[i].first.value;
+    const auto [x, y] = footprints[i].first.value;
     places[i] = (y - window.y) * window.width + x - window.x;
-    turns[i] = cells[i].inside ? kMaxTurns : -1;
-    if (cells[i].inside && y - window.y < window.height - 1) {
-      turns[i] = atomicAdd(arrivals + places[i], 1u);
+    ranks[i] = footprints[i].inside ? kMaxCollisions : -1;
+    if (footprints[i].inside && y - window.y < window.height - 1) {
+      ranks[i] = atomicAdd(arrivals + places[i], 1u);
     }
-    last_turn = max(last_turn, turns[i]);
+    last_rank = max(last_rank, ranks[i]);
   }
-  if (last_turn >= kMaxTurns) {
-    last_turn = 0;
+  // Points with a rank of kMaxCollisions or more add straight to global memory.
+  if (last_rank >= kMaxCollisions) {
+    last_rank = 0;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (turns[i] < kMaxTurns) {
-        last_turn = max(last_turn, turns[i]);
+      if (ranks[i] < kMaxCollisions) {
+        last_rank = max(last_rank, ranks[i]);
         continue;
       }
-      float* const first =
-          in_global(job.gradient) + (cells[i].first[1] * pitch + cells[i].first[0] * kChannels);
+      float* const first = assume_global(state.gradient) +
+                           (footprints[i].first[1] * pitch + footprints[i].first[0] * kChannels);
 #pragma unroll
       for (int tap = 0; tap < 4; ++tap) {
-        add_to_gradient(first + (tap / 2 * pitch + tap % 2 * kChannels), cells[i].weight(tap),
-                        cotangents[i]);
+        scatter_add_pixel(first + (tap / 2 * pitch + tap % 2 * kChannels),
+                          footprints[i].weight(tap), cotangents[i]);
       }
     }
   }
-  int turn = 0;
+  // Add one rank and one tap at a time, so that no two threads write the same pixel at once.
+  int rank = 0;
 #pragma unroll 1
   do {
 #pragma unroll
     for (int tap = 0; tap < 4; ++tap) {
       if (tap) __syncthreads();
-      const auto place = [&](int i) -> Sum<kChannels>& {
+      const auto place = [&](int i) -> PixelSums<kChannels>& {
         return sums[places[i] + tap / 2 * window.width + tap % 2];
       };
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
-        if (turns[i] != turn) continue;
-        // The first terms find zeros, and shared memory is what limits this kernel.
-        Sum<kChannels> sum = {};
-        if (tap || turn) sum = place(i);
+        if (ranks[i] != rank) continue;
+        // The first terms would only read zeros, so they skip the load.
+        PixelSums<kChannels> sum = {};
+        if (tap || rank) sum = place(i);
 #pragma unroll
         for (int c = 0; c < kChannels; ++c)
-          sum.values[c] = fmaf(cells[i].weight(tap), cotangents[i][c], sum.values[c]);
+          sum.values[c] = fmaf(footprints[i].weight(tap), cotangents[i][c], sum.values[c]);
         place(i) = sum;
       }
     }
-  } while (__syncthreads_or(++turn <= last_turn));
-  add_sums<kChannels>(in_global(job.gradient) + (window.y * pitch + window.x * kChannels), pitch,
-                      sums, window);
-  // Lanes leave that loop at different times, and would otherwise do all that follows apart.
+  } while (__syncthreads_or(++rank <= last_rank));
+  flush_window<kChannels>(assume_global(state.gradient) + (window.y * pitch + window.x * kChannels),
+                          pitch, sums, window);
+  // Lanes leave the loop in flush_window at different times, and would otherwise stay diverged.
   __syncwarp();
 }
 
-// Adds the terms of a point that meets the border to the gradient, and returns the point's own.
+// Adds the terms of a point that meets the border to the image's gradient, and returns the gradient
+// of the point.
 template <class T, int kChannels>
-__device__ __forceinline__ Point<2> spread_outer_point(const SamplingGradientParams& g,
-                                                       const Job& job, Point<2> point,
-                                                       uint32_t pixel) {
+__device__ __forceinline__ Point<2> scatter_add_border_point(const SamplingGradientParams& g,
+                                                             const TileState& state, Point<2> point,
+                                                             uint32_t pixel) {
   const SamplingParams& p = g.op;
   const auto cotangent =
-      read_cotangent<kChannels>(p.target.format.type, job.cotangent, pixel * kChannels);
-  Values<int, 4> offsets = filled<4>(kOutside);
+      read_cotangent<kChannels>(p.target.format.type, state.cotangent, pixel * kChannels);
+  Values<int, 4> offsets = splat<4>(kOutside);
   Values<float, 4> weights = {};
   int number = 0;
-  const Point<2> by_point =
-      by_any_point<T>(p, job.tile.plane, job.image, point, cotangent, [&](const FieldTap<2>& tap) {
+  const Point<2> grad_point = border_point_gradient<T>(
+      p, state.tile.plane, state.image, point, cotangent, [&](const SourceTap<2>& tap) {
         offsets[number] = tap.outside ? kOutside : static_cast<int>(tap.offset / sizeof(T));
         weights[number++] = tap.weight;
       });
-  // Only now, as no load may pass an atomic addition.
+  // The additions come after all the loads, because the compiler cannot move a load past an atomic.
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     if (!std::is_integral_v<T> && g.image.data && offsets[i] != kOutside) {
-      add_to_gradient(in_global(job.gradient) + offsets[i], weights[i], cotangent);
+      scatter_add_pixel(assume_global(state.gradient) + offsets[i], weights[i], cotangent);
     }
   }
-  return by_point;
+  return grad_point;
 }
 
-// Shared memory beyond the Job, if the image has a gradient.
+// The shared memory after the TileState, if the image has a gradient.
 template <int kChannels>
 constexpr int kWindowBytes = Policy::window_bytes(kChannels);
 
@@ -232,108 +253,118 @@ __global__ __maxnreg__(Policy::registers(kChannels)) void sample_gradient_biline
   const SamplingParams& p = g.op;
   const bool for_geometry = g.coords || g.matrix,
              for_image = !std::is_integral_v<T> && g.image.data;
-  Job& job = *shared<Job>(0);
+
+  // Step 1: prepare the state, and zero the window.
+  TileState& state = *shared<TileState>(0);
   if (threadIdx.x == 0) {
-    prepare(job, g, plan);
+    prepare_tile_state(state, g, plan);
   } else if (for_image && threadIdx.x >= kWarpSize) {
     constexpr int kStep = (kThreads - kWarpSize) * kVectorBytes;
     static_assert(kWindowBytes<kChannels> % kStep == 0);
 #pragma unroll
     for (int at = 0; at < kWindowBytes<kChannels>; at += kStep) {
-      shared<uint4>(sizeof(Job) + at)[threadIdx.x - kWarpSize] = {};
+      shared<uint4>(sizeof(TileState) + at)[threadIdx.x - kWarpSize] = {};
     }
   }
-  if (threadIdx.x == kWarpSize && for_geometry) plan.ahead.fetch_share();
+  if (threadIdx.x == kWarpSize && for_geometry) plan.prefetch.prefetch_share();
   __syncthreads();
 
-  // A thread's pixels are numbered from the tile's first.
+  // Step 2: load and sort the thread's points. Pixels are numbered from the tile's first.
   const int x = threadIdx.x / kWarpSize * kWarpColumns + threadIdx.x % kWarpColumns;
   const int top = threadIdx.x % kWarpSize / kWarpColumns;
   const auto pixel_of = [&](int i) -> uint32_t {
     return (top + i * kLayers) * p.target.size.width + x;
   };
-  const int valid_rows = x < job.valid.width ? job.valid.height - top : 0;
-  const Point<2> centre = {job.tile.x + x + 0.5f, job.tile.y + top + 0.5f};
+  const int valid_rows = x < state.valid.width ? state.valid.height - top : 0;
+  const Point<2> centre = {state.tile.x + x + 0.5f, state.tile.y + top + 0.5f};
 
   Values<Point<2>, kRows> points = {};
   if (!p.from_matrix) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (i * kLayers < valid_rows) points[i] = in_global(job.coords)[pixel_of(i)].values;
+      if (i * kLayers < valid_rows) points[i] = assume_global(state.coords)[pixel_of(i)].values;
     }
   } else {
-    points = job.mapping.column<kRows, kLayers>(centre);
+    points = state.mapping.column<kRows, kLayers>(centre);
   }
-  Values<Color<kChannels>, kRows> cotangents = {};
+  Values<ChannelValues<kChannels>, kRows> cotangents = {};
   with_float_type(p.target.format.type, [&]<class Cotangent>(Cotangent) {
     const auto* const first =
-        reinterpret_cast<const Elements<Cotangent, kChannels>*>(in_global(job.cotangent));
+        reinterpret_cast<const Elements<Cotangent, kChannels>*>(assume_global(state.cotangent));
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (i * kLayers < valid_rows) cotangents[i] = load<Cotangent, kChannels>(first + pixel_of(i));
+      if (i * kLayers < valid_rows)
+        cotangents[i] = load_as_floats<Cotangent, kChannels>(first + pixel_of(i));
     }
   });
-  Values<Cell, kRows> cells;
+  Values<BilinearFootprint, kRows> footprints;
   bool all_inside = true;
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
-    cells[i] = Cell(job.image.size(), points[i]);
-    all_inside &= cells[i].inside &= i * kLayers < valid_rows;
+    footprints[i] = BilinearFootprint(state.image.size(), points[i]);
+    all_inside &= footprints[i].inside &= i * kLayers < valid_rows;
   }
 
-  uint32_t outer = 0;
+  // A bit for each point that is not interior, but may still have a source.
+  uint32_t border_points = 0;
   if (!all_inside) {
-    const Field<2> field(p.source, job.image);
+    const SourceView<2> view(p.source, state.image);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const bool near = field.may_reach(points[i], Taps<2>::kReach, p.border);
-      outer |= (near && !cells[i].inside && i * kLayers < valid_rows) << i;
+      const bool near = view.may_have_source(points[i], Taps<2>::kMaxRadius, p.border);
+      border_points |= (near && !footprints[i].inside && i * kLayers < valid_rows) << i;
     }
   }
 
-  // In this order, each step leaves its registers to the next.
+  // Step 3: the image's gradient. In this order, each step frees its registers for the next.
   if (for_image)
-    spread_inner_points(job, cells, cotangents, static_cast<uint32_t>(job.image.pitch) / sizeof(T));
+    scatter_add_interior_points(state, footprints, cotangents,
+                                static_cast<uint32_t>(state.image.pitch) / sizeof(T));
 
-  Mapping<2>::Matrix by_matrix = {};
-  const auto pull_back = [&](int i, Point<2> point, Point<2> by_point) {
-    job.mapping.pull_back(by_matrix, {centre[0], centre[1] + i * kLayers}, point, filled<2>(1.0f),
-                          by_point, {});
+  // Step 4: the gradients of the interior points.
+  Mapping<2>::Matrix grad_matrix = {};
+  const auto add_matrix_gradient = [&](int i, Point<2> point, Point<2> grad_point) {
+    state.mapping.add_matrix_gradient(grad_matrix, {centre[0], centre[1] + i * kLayers}, point,
+                                      splat<2>(1.0f), grad_point, {});
   };
-  Values<Point<2>, kRows> by_points = {};
-  if (for_geometry && Cell::fits(job.image.size())) {
+  Values<Point<2>, kRows> grad_points = {};
+  if (for_geometry && BilinearFootprint::fits(state.image.size())) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i)
-      by_points[i] = by_inner_point<T>(job.image, cells[i], cotangents[i]);
+      grad_points[i] = interior_point_gradient<T>(state.image, footprints[i], cotangents[i]);
   }
-  const int rows = x < job.tile.width ? job.tile.height - top : 0;
+  const int rows = x < state.tile.width ? state.tile.height - top : 0;
   if (g.coords) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const Point<2> by_point = cells[i].inside ? by_points[i] : Point<2>{};
-      if (i * kLayers < rows) in_global(job.by_coords)[pixel_of(i)] = {by_point};
+      const Point<2> grad_point = footprints[i].inside ? grad_points[i] : Point<2>{};
+      if (i * kLayers < rows) assume_global(state.grad_coords)[pixel_of(i)] = {grad_point};
     }
   } else if (g.matrix) {
-    points = job.mapping.column<kRows, kLayers>(centre);
+    points = state.mapping.column<kRows, kLayers>(centre);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      if (cells[i].inside) pull_back(i, points[i], by_points[i]);
+      if (footprints[i].inside) add_matrix_gradient(i, points[i], grad_points[i]);
     }
   }
 
+  // Step 5: the border points.
 #pragma unroll 1
-  for (; outer; outer &= outer - 1) {
-    const int i = __ffs(outer) - 1;
-    const Point<2> point = !p.from_matrix ? job.coords[pixel_of(i)].values
-                                          : job.mapping({centre[0], centre[1] + i * kLayers});
-    const Point<2> by_point = spread_outer_point<T, kChannels>(g, job, point, pixel_of(i));
-    if (g.coords) in_global(job.by_coords)[pixel_of(i)] = {by_point};
-    if (g.matrix) pull_back(i, point, by_point);
+  for (; border_points; border_points &= border_points - 1) {
+    const int i = __ffs(border_points) - 1;
+    const Point<2> point = !p.from_matrix ? state.coords[pixel_of(i)].values
+                                          : state.mapping({centre[0], centre[1] + i * kLayers});
+    const Point<2> grad_point =
+        scatter_add_border_point<T, kChannels>(g, state, point, pixel_of(i));
+    if (g.coords) assume_global(state.grad_coords)[pixel_of(i)] = {grad_point};
+    if (g.matrix) add_matrix_gradient(i, point, grad_point);
   }
+
+  // Step 6: the partial sum for the matrix.
   if (g.matrix) {
     __syncwarp();
-    write_by_matrix(in_global(job.by_matrix) + x * p.matrix_rows * 3, by_matrix, p.matrix_rows,
-                    top == 0 && rows > 0);
+    write_matrix_gradient(assume_global(state.grad_matrix) + x * p.matrix_rows * 3, grad_matrix,
+                          p.matrix_rows, top == 0 && rows > 0);
   }
 }
 

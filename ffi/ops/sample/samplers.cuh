@@ -1,66 +1,74 @@
-// Reads an image at one point. jaxgpu/_ops/point_sampling.py defines the result.
+// Samplers, which read an image at one point. jaxgpu/_ops/point_sampling.py defines the result.
 //
-// A sampler handles a fixed number of adjacent channels. `blend` takes rows of taps as words,
-// `inner` reads taps that are all in the image, and `anywhere` knows the borders.
+// The sampling kernels take a sampler as a template argument. It handles a fixed number of adjacent
+// channels, and an interpolating one has three ways to get a Value:
+// - `interpolate` takes rows of taps that the kernel has read as words.
+// - `sample_interior` loads linear taps that all lie in the image.
+// - `sample_with_border` takes any point, and is the slowest.
+//
+// `normalize` and `write` then turn Values into results.
 #pragma once
 
 #include "ops/sample/taps.cuh"
 
 namespace jaxgpu {
 
-// Interpolates in float32, and converts to the result's type.
-template <class T, class Axis, int kChannels, bool kInOwnScale = false>
+// Interpolates in float32, and converts to the result's dtype. Axis is Taps<n> or WideTaps.
+template <class T, class Axis, int kChannels, bool kInSourceScale = false>
 struct Interpolator {
   using Element = T;
   static constexpr int kTaps = Axis::kUnrolled;
   static constexpr int kBytes = kChannels * sizeof(T);
-  // `fill` is in the source's scale, and results are in that over kUnit.
-  static constexpr float kUnit = kInOwnScale ? 1 : kSumGain<T>;
+  // A Value times kUnit is in the source's scale. `fill` is in the source's scale already.
+  static constexpr float kUnit = kInSourceScale ? 1 : kSumGain<T>;
   using Value = Values<float, kChannels>;
 
+  // stage_window moves elements as Bits, and bits_of gives those of a channel of `fill`.
   using Bits = Unsigned<sizeof(T)>;
 
   static __device__ __forceinline__ Bits bits_of(float value) {
-    const T element = narrow<T>(value);
+    const T element = downcast<T>(value);
     Bits bits;
     memcpy(&bits, &element, sizeof(T));
     return bits;
   }
 
-  // Whether pixels can stand in for `fill`. Blending them is off in float32's last place, which a
-  // point far outside must not show.
-  static __device__ __forceinline__ bool can_stage(const SamplingParams& p, const Value& fill) {
+  // Returns whether a constant border can be staged as pixels of type T. The fill must be exact in
+  // T. For a float32 result it must also be 0, because interpolating any other constant is off in
+  // the last place, and a point far outside has to give exactly `fill`.
+  static __device__ __forceinline__ bool can_stage_fill(const SamplingParams& p,
+                                                        const Value& fill) {
     const bool shows = p.target.format.type == PixelType::kFloat32;
     bool can = true;
 #pragma unroll
     for (const float value : fill.value) {
-      can &= value == (shows ? 0 : static_cast<float>(narrow<T>(value)));
+      can &= value == (shows ? 0 : static_cast<float>(downcast<T>(value)));
     }
     return can;
   }
 
-  // The fast ways multiply taps of zero weight too, which spreads NaN and infinity. A value that is
-  // not settled has to come from `anywhere`.
-  static __device__ __forceinline__ bool is_settled(const Value& value) {
+  // The fast paths also multiply taps of zero weight, which turns a neighbouring NaN or infinity
+  // into a NaN. A value that fails this test must be recomputed by sample_with_border.
+  static __device__ __forceinline__ bool is_nan_free(const Value& value) {
     float sum = value[0];
 #pragma unroll
     for (int c = 1; c < kChannels; ++c) sum += value[c];
     return std::is_integral_v<T> || sum == sum;
   }
 
-  // `read_row` gives the words of a row of taps.
+  // `read_row(r)` returns row r of the taps, as words.
   template <class ReadRow>
-  static __device__ __forceinline__ Value blend(const SamplingParams& p, Point<2> fraction,
-                                                ReadRow read_row) {
-    const auto across = tap_weights<kTaps>(fraction[0], p.method);
-    const auto down = tap_weights<kTaps>(fraction[1], p.method);
+  static __device__ __forceinline__ Value interpolate(const SamplingParams& p, Point<2> fraction,
+                                                      ReadRow read_row) {
+    const auto x_weights = tap_weights<kTaps>(fraction[0], p.method);
+    const auto y_weights = tap_weights<kTaps>(fraction[1], p.method);
     Value sum = {};
 #pragma unroll
     for (int row = 0; row < kTaps; ++row) {
       const auto words = read_row(row);
 #pragma unroll
       for (int column = 0; column < kTaps; ++column) {
-        const float weight = down[row] * kWeightGain<T> * across[column];
+        const float weight = y_weights[row] * kWeightGain<T> * x_weights[column];
 #pragma unroll
         for (int c = 0; c < kChannels; ++c) {
           sum[c] = fmaf(weight, unpack<T>(words, column * kChannels + c), sum[c]);
@@ -70,42 +78,46 @@ struct Interpolator {
     return sum;
   }
 
-  static __device__ __forceinline__ Value as_result(Value sum) {
+  // Converts from the source's scale to that of a Value.
+  static __device__ __forceinline__ Value from_source_scale(Value sum) {
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) sum[c] *= 1 / kUnit;
     return sum;
   }
 
   template <int kDims>
-  static __device__ __forceinline__ Value inner(const Field<kDims>& field,
-                                                const InnerTaps<kDims>& taps) {
+  static __device__ __forceinline__ Value sample_interior(const SourceView<kDims>& view,
+                                                          const InteriorTaps<kDims>& taps) {
     Value sum = {};
-    taps.visit(field, [&](const FieldTap<kDims>& tap) {
-      const Value pixel = load<T, kChannels>(field.data + tap.offset);
+    taps.visit(view, [&](const SourceTap<kDims>& tap) {
+      const Value pixel = load_as_floats<T, kChannels>(view.data + tap.offset);
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(tap.weight, pixel[c], sum[c]);
     });
-    return as_result(sum);
+    return from_source_scale(sum);
   }
 
   template <int kDims>
-  static __device__ __forceinline__ Value anywhere(const SamplingParams& p,
-                                                   const Field<kDims>& field, Point<kDims> point,
-                                                   Point<kDims> widths, const Value& fill) {
+  static __device__ __forceinline__ Value sample_with_border(const SamplingParams& p,
+                                                             const SourceView<kDims>& view,
+                                                             Point<kDims> point,
+                                                             Point<kDims> widths,
+                                                             const Value& fill) {
     Value sum = {};
-    const auto add = [&](const FieldTap<kDims>& tap) {
-      const Value pixel = load<T, kChannels>(field.data + tap.offset);
+    const auto add = [&](const SourceTap<kDims>& tap) {
+      const Value pixel = load_as_floats<T, kChannels>(view.data + tap.offset);
 #pragma unroll
       for (int c = 0; c < kChannels; ++c) {
-        // A tap of zero weight counts as 0, so that NaN and infinity stay where they are.
+        // A tap of zero weight counts as 0, so that a NaN or an infinity does not spread.
         sum[c] = fmaf(tap.weight, tap.weight == 0 ? 0 : tap.outside ? fill[c] : pixel[c], sum[c]);
       }
     };
-    return as_result(visit_taps<Axis>(p, field, point, widths, add) ? sum : fill);
+    return from_source_scale(visit_taps<Axis>(p, view, point, widths, add) ? sum : fill);
   }
 
+  // Applies the means and stds that follow `fill` in its operand, if the call has them.
   template <int kCount>
-  static __device__ __forceinline__ void normalise(const SamplingParams& p, const Value* fill,
+  static __device__ __forceinline__ void normalize(const SamplingParams& p, const Value* fill,
                                                    Value (&values)[kCount]) {
     if (!p.normalize) return;
     const float* const mean = &(*fill)[0] + p.source.format.channels;
@@ -118,7 +130,7 @@ struct Interpolator {
     }
   }
 
-  // Writes values `stride` bytes apart, for the price of one choice of type.
+  // Writes values `stride` bytes apart. They share one branch on the result's dtype.
   template <int kCount>
   static __device__ __forceinline__ void write(const SamplingParams& p, uint8_t* first,
                                                int64_t stride, const Value (&values)[kCount]) {
@@ -128,14 +140,16 @@ struct Interpolator {
       for (int i = 0; i < kCount; ++i) {
         Elements<Result, kChannels> pixel;
 #pragma unroll
-        for (int c = 0; c < kChannels; ++c) pixel.values[c] = narrow<Result>(values[i][c] * kGain);
+        for (int c = 0; c < kChannels; ++c)
+          pixel.values[c] = downcast<Result>(values[i][c] * kGain);
         *reinterpret_cast<decltype(pixel)*>(first + i * stride) = pixel;
       }
     });
   }
 };
 
-// Copies the bits of the pixel that contains the point. `fill` has the pixels' type.
+// The nearest-neighbour sampler for any dtype: it copies the bits of the pixel that contains the
+// point. `fill` has the pixels' dtype.
 template <class Unit, int kUnits>
 struct Copier {
   static constexpr int kTaps = 1;
@@ -145,21 +159,22 @@ struct Copier {
   using Bits = Unit;
 
   static __device__ __forceinline__ Bits bits_of(Unit unit) { return unit; }
-  static __device__ __forceinline__ bool can_stage(const SamplingParams&, const Value&) {
+  static __device__ __forceinline__ bool can_stage_fill(const SamplingParams&, const Value&) {
     return true;
   }
-  static __device__ __forceinline__ bool is_settled(const Value&) { return true; }
-  static __device__ __forceinline__ Value as_result(Value value) { return value; }
+  static __device__ __forceinline__ bool is_nan_free(const Value&) { return true; }
+  static __device__ __forceinline__ Value from_source_scale(Value value) { return value; }
   template <int kCount>
-  static __device__ __forceinline__ void normalise(const SamplingParams&, const Value*,
+  static __device__ __forceinline__ void normalize(const SamplingParams&, const Value*,
                                                    Value (&)[kCount]) {}
 
   template <int kDims>
-  static __device__ __forceinline__ Value anywhere(const SamplingParams& p,
-                                                   const Field<kDims>& field, Point<kDims> point,
-                                                   Point<kDims> widths, Value value) {
-    visit_taps<Taps<1>>(p, field, point, widths, [&](const FieldTap<kDims>& tap) {
-      value = *reinterpret_cast<const Value*>(field.data + tap.offset);
+  static __device__ __forceinline__ Value sample_with_border(const SamplingParams& p,
+                                                             const SourceView<kDims>& view,
+                                                             Point<kDims> point,
+                                                             Point<kDims> widths, Value value) {
+    visit_taps<Taps<1>>(p, view, point, widths, [&](const SourceTap<kDims>& tap) {
+      value = *reinterpret_cast<const Value*>(view.data + tap.offset);
     });
     return value;
   }

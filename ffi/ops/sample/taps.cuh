@@ -1,4 +1,5 @@
-// The pixels under a filter at one point. jaxgpu/_ops/point_sampling.py defines them.
+// Enumerates the taps of a filter at one point, with their weights and derivatives.
+// jaxgpu/_ops/point_sampling.py defines them.
 #pragma once
 
 #include "device/borders.cuh"
@@ -7,43 +8,49 @@
 
 namespace jaxgpu {
 
-// One sample's valid pixels, by axis of a point.
+// One sample's valid pixels, with extents and strides in the order of a Point's axes.
 template <int kDims>
-struct Field {
+struct SourceView {
   const uint8_t* data;
   Values<int, kDims> extent;
   Values<int64_t, kDims> stride;  // In bytes.
 
-  __device__ __forceinline__ Field(const Source& source, const Image& image) : data(image.data) {
+  __device__ __forceinline__ SourceView(const Source& source, const Image& image)
+      : data(image.data) {
     extent[0] = image.width, stride[0] = source.format.bytes();
     extent[1] = image.height, stride[1] = image.pitch;
     if constexpr (kDims == 3) extent[2] = source.depth, stride[2] = image.pitch * image.height;
   }
 
-  // False where the result is plainly `fill`: no pixels, no finite point, or one beyond `reach`.
-  __device__ __forceinline__ bool may_reach(Point<kDims> point, float reach, Border border) const {
-    if (border != Border::kConstant) reach = border == Border::kTrim ? 0 : FLT_MAX;
+  // Returns false where the result is certainly `fill`: the image is empty, the point is not
+  // finite, or it lies more than `radius` outside a constant border, or at all outside a trimmed
+  // one.
+  __device__ __forceinline__ bool may_have_source(Point<kDims> point, float radius,
+                                                  Border border) const {
+    if (border != Border::kConstant) radius = border == Border::kTrim ? 0 : FLT_MAX;
     bool near = true;
 #pragma unroll
     for (int a = 0; a < kDims; ++a) {
-      near &= extent[a] > 0 && point[a] >= -reach && point[a] < extent[a] + reach;
+      near &= extent[a] > 0 && point[a] >= -radius && point[a] < extent[a] + radius;
     }
     return near;
   }
 };
 
-struct Tap {
-  int index;  // Or kOutside.
-  Weight weight;
+// One tap along one axis.
+struct AxisTap {
+  int index;  // The source pixel, or kOutside.
+  TapWeight weight;
 };
 
-// kCount pixels along an axis start at floor(x - kShift) - kBefore.
+// A filter of kCount taps along an axis has its first tap at floor(x - kShift) - kBefore.
 template <int kCount>
-struct Footprint {
+struct TapAlignment {
   static constexpr float kShift = kCount == 1 ? 0.0f : 0.5f;
   static constexpr int kBefore = (kCount - 1) / 2;
 };
 
+// The weights of the nearest, linear or cubic taps of a point whose fraction is `t`.
 template <int kCount>
 __device__ __forceinline__ Values<float, kCount> tap_weights(float t, Method method) {
   if constexpr (kCount == 1) {
@@ -57,18 +64,19 @@ __device__ __forceinline__ Values<float, kCount> tap_weights(float t, Method met
   }
 }
 
-// The taps along one axis, for a filter that is not widened. Only linear ones have derivatives.
+// The kCount taps along one axis of a filter that is not widened, with the border applied. The
+// derivatives are right only for the linear filter.
 template <int kCount>
 class Taps {
  public:
   static constexpr int kUnrolled = kCount;
-  static constexpr float kReach = 2;
+  static constexpr float kMaxRadius = 2;
   bool any_inside = false;
 
   Taps() = default;
   __device__ __forceinline__ Taps(float x, float, int extent, const SamplingParams& p) {
-    const float shifted = x - Footprint<kCount>::kShift, whole = floorf(shifted);
-    const int first = equivalent_index(whole, extent, p.border) - Footprint<kCount>::kBefore;
+    const float shifted = x - TapAlignment<kCount>::kShift, whole = floorf(shifted);
+    const int first = equivalent_index(whole, extent, p.border) - TapAlignment<kCount>::kBefore;
     weight_ = tap_weights<kCount>(shifted - whole, p.method);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -78,7 +86,7 @@ class Taps {
   }
 
   __device__ static constexpr int count() { return kCount; }
-  __device__ __forceinline__ Tap operator[](int i) const {
+  __device__ __forceinline__ AxisTap operator[](int i) const {
     return {index_[i], {weight_[i], i ? 1.0f : -1.0f, 0}};
   }
 
@@ -87,11 +95,12 @@ class Taps {
   Values<float, kCount> weight_;
 };
 
-// The same for any method and width, in a loop.
+// The taps along one axis for any method and width. Their number is known only at run time, so
+// loops over them are not unrolled. The interface is that of Taps.
 class WideTaps {
  public:
   static constexpr int kUnrolled = 1;
-  static constexpr float kReach = 2 * Mapping<2>::kMaxShrink;
+  static constexpr float kMaxRadius = 2 * Mapping<2>::kMaxShrink;
   bool any_inside;
 
   WideTaps() = default;
@@ -117,109 +126,114 @@ class WideTaps {
   }
 
   __device__ int count() const { return count_; }
-  __device__ __forceinline__ Tap operator[](int i) const {
-    return {fold_index(whole_ + first_ + i, extent_, border_), weigh(i).over(total_)};
+  __device__ __forceinline__ AxisTap operator[](int i) const {
+    return {fold_index(whole_ + first_ + i, extent_, border_), weigh(i).normalized_by(total_)};
   }
 
  private:
-  __device__ __forceinline__ Weight weigh(int i) const {
-    return nearest_ ? Weight{1, 0, 0} : shape_.weigh<false>(first_ + i - fraction_);
+  __device__ __forceinline__ TapWeight weigh(int i) const {
+    return nearest_ ? TapWeight{1, 0, 0} : shape_.weigh<false>(first_ + i - fraction_);
   }
 
-  Shape shape_;
+  FilterShape shape_;
   int extent_;
   Border border_;
   bool nearest_;
   int whole_, first_, count_;
   float fraction_;
-  Weight total_ = {};
+  TapWeight total_ = {};
 };
 
-// One pixel under a filter.
+// One tap in all dimensions: a source pixel, its weight, and the weight's derivatives with respect
+// to the point and to the filter's widths.
 template <int kDims>
-struct FieldTap {
-  // In bytes. An outside tap has a stand-in, which keeps loads free of branches, and in flight.
+struct SourceTap {
+  // In bytes. A tap outside the image gets the offset of a real pixel, so that loads need no branch
+  // and several can be in flight.
   int64_t offset = 0;
   bool outside = false;
   float weight = 1;
-  Point<kDims> by_point = filled<kDims>(1.0f), by_width = filled<kDims>(1.0f);
+  Point<kDims> d_point = splat<kDims>(1.0f), d_width = splat<kDims>(1.0f);
 };
 
+// Loops over the taps of axis kAxis, and recursively over those of the axes below it.
 template <int kAxis, class Axis, int kDims, class Visit>
-__device__ __forceinline__ void visit_axis(const Field<kDims>& field,
+__device__ __forceinline__ void visit_axis(const SourceView<kDims>& view,
                                            const Values<Axis, kDims>& axes,
-                                           const FieldTap<kDims>& outer, Visit& visit) {
+                                           const SourceTap<kDims>& outer, Visit& visit) {
 #pragma unroll Axis::kUnrolled
   for (int i = 0; i < axes[kAxis].count(); ++i) {
     const auto [index, weight] = axes[kAxis][i];
-    FieldTap<kDims> tap = outer;
-    tap.offset += max(index, 0) * field.stride[kAxis];
+    SourceTap<kDims> tap = outer;
+    tap.offset += max(index, 0) * view.stride[kAxis];
     tap.outside |= index == kOutside;
     tap.weight *= weight.value;
 #pragma unroll
     for (int a = 0; a < kDims; ++a) {
-      tap.by_point[a] *= a == kAxis ? weight.by_centre : weight.value;
-      tap.by_width[a] *= a == kAxis ? weight.by_width : weight.value;
+      tap.d_point[a] *= a == kAxis ? weight.d_centre : weight.value;
+      tap.d_width[a] *= a == kAxis ? weight.d_width : weight.value;
     }
     if constexpr (kAxis == 0) {
       visit(tap);
     } else {
-      visit_axis<kAxis - 1>(field, axes, tap, visit);
+      visit_axis<kAxis - 1>(view, axes, tap, visit);
     }
   }
 }
 
-// Calls `visit` with each FieldTap of a point. Returns false, with no call, if it has no source.
+// Calls `visit` with each SourceTap of a point. If the point has no source, so that the result is
+// `fill`, it makes no call and returns false.
 template <class Axis, int kDims, class Visit>
-__device__ __forceinline__ bool visit_taps(const SamplingParams& p, const Field<kDims>& field,
+__device__ __forceinline__ bool visit_taps(const SamplingParams& p, const SourceView<kDims>& view,
                                            Point<kDims> point, Point<kDims> widths, Visit visit) {
-  if (!field.may_reach(point, Axis::kReach, p.border)) return false;
+  if (!view.may_have_source(point, Axis::kMaxRadius, p.border)) return false;
   Values<Axis, kDims> axes;
   bool touches = true;
 #pragma unroll
   for (int a = 0; a < kDims; ++a) {
-    axes[a] = Axis(point[a], widths[a], field.extent[a], p);
+    axes[a] = Axis(point[a], widths[a], view.extent[a], p);
     touches &= axes[a].any_inside;
   }
-  if (touches) visit_axis<kDims - 1>(field, axes, {}, visit);
+  if (touches) visit_axis<kDims - 1>(view, axes, {}, visit);
   return touches;
 }
 
 // Splits x into floor(x) and a fraction without the slow conversion instructions. Beyond
 // kMaxSampledSide, and for NaN, the whole part is wrong but outside every image.
-__device__ __forceinline__ uint32_t split(float x, float& fraction) {
-  const float whole = __fadd_rd(x, kOnlyIntegers);
-  fraction = x - (whole - kOnlyIntegers);
-  return __float_as_uint(whole) - __float_as_uint(kOnlyIntegers);
+__device__ __forceinline__ uint32_t split_floor(float x, float& fraction) {
+  const float whole = __fadd_rd(x, kRoundingBias);
+  fraction = x - (whole - kRoundingBias);
+  return __float_as_uint(whole) - __float_as_uint(kRoundingBias);
 }
 
-// The linear taps of a point, where they are all inside: no border, and no branch.
+// The linear taps of a point, with no border handling and no branch. They are right only if
+// `inside` is true.
 template <int kDims>
-class InnerTaps {
+class InteriorTaps {
  public:
   bool inside = true;
 
-  // Taps that are not inside are moved there, if they `fit`.
-  __device__ __forceinline__ InnerTaps(const Field<kDims>& field, Point<kDims> point) {
+  // Taps outside the image are clamped into it, so they are safe to load if `fit` is true.
+  __device__ __forceinline__ InteriorTaps(const SourceView<kDims>& view, Point<kDims> point) {
 #pragma unroll
     for (int a = 0; a < kDims; ++a) {
-      const int first = split(point[a] - 0.5f, axes_[a].fraction);
-      const int moved = min(max(first, 0), field.extent[a] - 2);
+      const int first = split_floor(point[a] - 0.5f, axes_[a].fraction);
+      const int moved = min(max(first, 0), view.extent[a] - 2);
       inside &= moved == first && first >= 0;
-      origin_ += moved * field.stride[a];
+      origin_ += moved * view.stride[a];
     }
   }
 
-  __device__ static bool fit(const Field<kDims>& field) {
+  __device__ static bool fit(const SourceView<kDims>& view) {
     bool room = true;
 #pragma unroll
-    for (int a = 0; a < kDims; ++a) room &= field.extent[a] >= 2;
+    for (int a = 0; a < kDims; ++a) room &= view.extent[a] >= 2;
     return room;
   }
 
   template <class Visit>
-  __device__ __forceinline__ void visit(const Field<kDims>& field, Visit visit) const {
-    visit_axis<kDims - 1>(field, axes_, {origin_}, visit);
+  __device__ __forceinline__ void visit(const SourceView<kDims>& view, Visit visit) const {
+    visit_axis<kDims - 1>(view, axes_, {origin_}, visit);
   }
 
  private:
@@ -228,7 +242,7 @@ class InnerTaps {
     float fraction;
 
     __device__ static constexpr int count() { return 2; }
-    __device__ Tap operator[](int i) const {
+    __device__ AxisTap operator[](int i) const {
       return {i, {i ? fraction : 1 - fraction, i ? 1.0f : -1.0f, 0}};
     }
   };

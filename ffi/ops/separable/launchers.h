@@ -21,36 +21,37 @@ inline void require_filterable(const Source& source, const Target& target) {
 }
 
 template <class Params>
-void launch_strips(const char* kernel, const Params& p, TapEstimate across, TapEstimate down,
-                   const Gpu& gpu) {
+void launch_strips(const char* kernel, const Params& p, TapEstimate horizontal,
+                   TapEstimate vertical, const Gpu& gpu) {
   using Policy = StripsPolicy;
-  const int pass_rows = Policy::pass_rows(down.scale);
+  const int pass_rows = Policy::pass_rows(vertical.scale);
   const int channels = p.target.format.channels, row_elements = p.target.size.width * channels;
   const int element_bytes = p.source.format.element_bytes;
 
-  // A strip is as wide as lets a pass take its source in one step.
+  // A strip is as wide as it can be while a pass still stages all of its source in one step.
   const int staged_rows =
-      std::min<float>((pass_rows - 1) * down.scale + down.taps, Policy::kMaxStagedRows);
-  const int most_elements =
+      std::min<float>((pass_rows - 1) * vertical.scale + vertical.taps, Policy::kMaxStagedRows);
+  const int max_elements =
       Policy::step_bytes(pass_rows) / (staged_rows * element_bytes + pass_rows * sizeof(float));
-  const float halo = (across.taps + across.scale) * channels + 4;
-  const int fitting =
-      clamp<float>((most_elements - halo) / across.scale, kWarpSize, Policy::max_width(pass_rows));
+  const float halo = (horizontal.taps + horizontal.scale) * channels + 4;
+  const int fitting = clamp<float>((max_elements - halo) / horizontal.scale, kWarpSize,
+                                   Policy::max_width(pass_rows));
   const int width = even_split(row_elements, fitting & -kWarpSize, kWarpSize);
-  const int chunk = round_up<int>(std::min<float>(width * across.scale + halo, most_elements), 4);
+  const int chunk =
+      round_up<int>(std::min<float>(width * horizontal.scale + halo, max_elements), 4);
 
   const int tallest = p.source.is_packed() ? Policy::kMaxPackedStripRows : Policy::kMaxStripRows;
   const int64_t passes =
       p.target.samples * ceil_div(row_elements, width) * ceil_div(p.target.size.height, pass_rows);
-  const int most_rows =
+  const int max_rows =
       clamp<int64_t>(passes / Policy::kEnoughBlocks * pass_rows, pass_rows, tallest);
-  const Size strip = {even_split(p.target.size.height, most_rows, pass_rows), width};
+  const Size strip = {even_split(p.target.size.height, max_rows, pass_rows), width};
 
-  const Shared row_taps = pass_rows == 8    ? sizeof(StripsTables<8>)
-                          : pass_rows == 16 ? sizeof(StripsTables<16>)
-                                            : sizeof(StripsTables<32>);
-  const Shared columns = row_taps + strip.height * sizeof(RowTaps);
-  const Shared stage = columns + chunk * pass_rows * sizeof(float);
+  const SharedOffset row_taps = pass_rows == 8    ? sizeof(StripsTables<8>)
+                                : pass_rows == 16 ? sizeof(StripsTables<16>)
+                                                  : sizeof(StripsTables<32>);
+  const SharedOffset columns = row_taps + strip.height * sizeof(RowTaps);
+  const SharedOffset stage = columns + chunk * pass_rows * sizeof(float);
   const StripsPlan plan = {
       .tiling = Tiling(p.target.samples, {p.target.size.height, row_elements}, strip),
       .channels = Divisor<uint32_t>(channels),

@@ -1,3 +1,5 @@
+// Pillow's tone operations, chosen for each sample. jaxgpu/_ops/tone.py and tone_math.py define
+// them.
 #pragma once
 
 #include "ops/sample/params.h"
@@ -23,11 +25,14 @@ enum class ToneOp : int32_t {
 constexpr int kLevels = 256;
 
 struct ToneParams {
-  // Bytes of one or three channels, which keep their size. The rest is for ToneOp::kAffine.
+  // The source and target are uint8 of one or three channels, and of one size. The other fields of
+  // `warp` are for ToneOp::kAffine.
   SamplingParams warp;
   PerSample<int32_t> choice;
   PerSample<float> amount;
-  uint32_t* tables;  // Scratch: kLevels for each channel of each sample.
+  // Scratch, with kLevels entries for each channel of each sample: first a histogram, and then a
+  // lookup table.
+  uint32_t* tables;
 };
 
 void dispatch(const ToneParams& params, const Gpu& gpu);

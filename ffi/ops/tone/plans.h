@@ -11,7 +11,7 @@ struct TonePolicy {
   // A tile has 16 pixels a thread, which outweighs loading its table or adding up its histogram.
   static constexpr int kTileSide = 64;
   // The shared memory that tone_lookup_tables needs for each level.
-  static constexpr int kTallyBytes = 24;
+  static constexpr int kStatsBytes = 24;
 };
 
 }  // namespace jaxgpu

@@ -1,5 +1,10 @@
-// The first of the three tone kernels: counts the levels of the samples whose op needs a histogram.
-#include "ops/tone/levels.cuh"
+// The first of the three tone kernels: makes the histograms that contrast, autocontrast and
+// equalize need.
+//
+// A block counts one tile of a sample in shared memory, and then adds its counts to the sample's
+// with global atomics. It returns at once if the sample's op needs no histogram. For contrast,
+// every channel counts the luma.
+#include "ops/tone/byte_pixels.cuh"
 
 namespace jaxgpu {
 
@@ -8,7 +13,6 @@ __device__ inline bool needs_counts(ToneOp choice) {
          choice == ToneOp::kEqualize;
 }
 
-// For contrast, every channel counts lumas.
 template <int kChannels>
 __global__ __launch_bounds__(kThreads) void tone_histogram(const __grid_constant__ ToneParams p,
                                                            const __grid_constant__ Tiling tiling) {
@@ -20,8 +24,8 @@ __global__ __launch_bounds__(kThreads) void tone_histogram(const __grid_constant
   for (int c = 0; c < kChannels; ++c) counts[c * kLevels + threadIdx.x] = 0;
   __syncthreads();
   for_each_pixel(tile, {image.height, image.width}, [&](int y, int x) {
-    Pixel<kChannels> pixel = pixel_at<kChannels>(image, y, x);
-    if (choice == ToneOp::kContrast) pixel = filled<kChannels, uint8_t>(luma(pixel));
+    BytePixel<kChannels> pixel = pixel_at<kChannels>(image, y, x);
+    if (choice == ToneOp::kContrast) pixel = splat<kChannels, uint8_t>(luma(pixel));
     for (int c = 0; c < kChannels; ++c) atomicAdd(counts + c * kLevels + pixel[c], 1u);
   });
   __syncthreads();

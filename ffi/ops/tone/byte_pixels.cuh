@@ -1,4 +1,4 @@
-// What the three tone kernels share.
+// What the three tone kernels share: Pillow's arithmetic on uint8 pixels, and the loop over a tile.
 #pragma once
 
 #include "device/pixels.cuh"
@@ -9,15 +9,15 @@ namespace jaxgpu {
 constexpr int kThreads = TonePolicy::kThreads, kTileSide = TonePolicy::kTileSide;
 
 template <int kChannels>
-using Pixel = Values<uint8_t, kChannels>;
+using BytePixel = Values<uint8_t, kChannels>;
 
 template <int kChannels>
-__device__ __forceinline__ Pixel<kChannels> pixel_at(const Image& image, int y, int x) {
-  return reinterpret_cast<const Pixel<kChannels>*>(image.data + y * image.pitch)[x];
+__device__ __forceinline__ BytePixel<kChannels> pixel_at(const Image& image, int y, int x) {
+  return reinterpret_cast<const BytePixel<kChannels>*>(image.data + y * image.pitch)[x];
 }
 
 template <int kChannels>
-__device__ __forceinline__ int luma(Pixel<kChannels> pixel) {
+__device__ __forceinline__ int luma(BytePixel<kChannels> pixel) {
   if constexpr (kChannels == 1) {
     return pixel[0];
   } else {
@@ -25,8 +25,8 @@ __device__ __forceinline__ int luma(Pixel<kChannels> pixel) {
   }
 }
 
-// Pillow rounds the product, and truncates the sum.
-__device__ __forceinline__ uint8_t blend(int level, float factor, int other) {
+// Pillow's blend, which rounds the product to float32 and truncates the sum.
+__device__ __forceinline__ uint8_t pillow_blend(int level, float factor, int other) {
   return fminf(fmaxf(other + __fmul_rn(factor, level - other), 0.0f), 255.0f);
 }
 
