@@ -166,8 +166,9 @@ __device__ __forceinline__ uint32_t pack_word(const float* values) {
   return word;
 }
 
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 720
 // This compiles to two instructions, each of which rounds, saturates and packs two values.
+// The V100 (sm_70) has no cvt.pack, and takes the general version above.
 template <>
 __device__ __forceinline__ uint32_t pack_word<uint8_t>(const float* values) {
   uint32_t word = 0;
