@@ -25,7 +25,7 @@ struct ResizeColumnsPolicy {
   static constexpr int kEnoughBlocks = 1024;
   // A tile needs this many rows to be worth its set-up. It gets fewer only where the batch would
   // otherwise not give each SM kBlocksPerSm.
-  static constexpr int kWorthwhileTileRows = 12, kBlocksPerSm = 4;
+  static constexpr int kWorthwhileTileRows = 16, kBlocksPerSm = 4;
   // In shrinking several channels, taller tiles take more shared memory than they save in set-up.
   static constexpr int kMaxShrinkingTileRows = 48;
   // Enlarging pixels of more than kWidePixelBytes waits on memory, which is faster if blocks write

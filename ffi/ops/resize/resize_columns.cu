@@ -31,7 +31,7 @@ static_assert(sizeof(ColumnsTables) == ResizeColumnsPolicy::kTableBytes);
 constexpr SharedOffset kLoaderState = 0;  // The offset of ColumnsTables::loader.
 
 // Writes one thread's column of results, in the order of the rows in ColumnsTables.
-template <class T, int kChannels>
+template <class Result, int kChannels>
 class ColumnWriter {
  public:
   using Pixel = Values<float, kChannels>;
@@ -40,8 +40,7 @@ class ColumnWriter {
                                           const Tile& tile, int x)
       : tables_(tables),
         last_(target.at(tile.plane, tile.y + (tables.reversed ? tile.height : -1), x)),
-        pitch_(tables.reversed ? -target.pitch() : target.pitch()),
-        type_(target.format.type) {}
+        pitch_(tables.reversed ? -target.pitch() : target.pitch()) {}
 
   // `gain` normalises the sums. A column with no source has sums of 0, and becomes `fill`.
   __device__ __forceinline__ void set_gain(float gain, bool has_source) {
@@ -54,19 +53,6 @@ class ColumnWriter {
   }
 
   __device__ __forceinline__ void write_sums(const Pixel& sums) { write(values_of(sums)); }
-
-  // Calls `body` with a function that acts as write_sums does. Branching on the result's dtype
-  // costs about as much as the write, so for the usual dtypes the branch is taken once, here.
-  template <class Body>
-  __device__ __forceinline__ void with_writer(Body body) {
-    if (type_ == kPixelType<T>)
-      return body([&](const Pixel& sums) { write_as<T>(values_of(sums)); });
-    if constexpr (sizeof(T) == 1) {
-      if (type_ == PixelType::kBfloat16)
-        return body([&](const Pixel& sums) { write_as<BFloat16>(values_of(sums)); });
-    }
-    body([&](const Pixel& sums) { write_sums(sums); });
-  }
 
   __device__ __forceinline__ void write_fill(int count) {
 #pragma unroll 1
@@ -85,22 +71,16 @@ class ColumnWriter {
     return sums;
   }
 
-  template <class Result>
-  __device__ __forceinline__ void write_as(const Pixel& values) {
+  __device__ __forceinline__ void write(const Pixel& values) {
     Elements<Result, kChannels> pixel;
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) pixel.values[c] = downcast<Result>(values[c]);
     *reinterpret_cast<decltype(pixel)*>(last_ += pitch_) = pixel;
   }
 
-  __device__ __forceinline__ void write(const Pixel& values) {
-    with_pixel_type(type_, [&]<class Result>(Result) { write_as<Result>(values); });
-  }
-
   const ColumnsTables& tables_;
   uint8_t* last_;  // One row before the next row to write.
   int64_t pitch_;
-  PixelType type_;
   Pixel gain_ = {}, bias_ = {};
 };
 
@@ -122,7 +102,7 @@ __device__ __forceinline__ void fill_tables(ColumnsTables& tables, const ResizeP
   }
 }
 
-template <class Weights, int kSlots>
+template <class Weights, int kSlots, class Result>
 __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_columns(
     const __grid_constant__ ResizeParams p, const __grid_constant__ ResizeColumnsPlan plan) {
   using T = typename Weights::Element;
@@ -164,7 +144,7 @@ __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_colum
   int first = 0, end = left <= right ? tile.height : 0;
   while (first < end && tables.rows[first].gain == 0) ++first;
   while (first < end && tables.rows[end - 1].gain == 0) --end;
-  ColumnWriter<T, kChannels> column(p.target, tables, tile, x);
+  ColumnWriter<Result, kChannels> column(p.target, tables, tile, x);
   column.write_fill(first);
   if (first == end) return column.write_fill(tile.height - end);
 
@@ -212,7 +192,8 @@ __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_colum
   loader.finish(false);
 
   // Step 5: filter one stage while the other loads.
-  const auto filter_stages = [&](auto vertical_filter, auto write) {
+  const auto write = [&](const auto& sums) { column.write_sums(sums); };
+  const auto filter_stages = [&](auto vertical_filter) {
 #pragma unroll 1
     for (bool phase = false;; loader.finish(phase = !phase)) {
       SharedRows staged = loader.rows_in(stages + phase * stage_bytes, vertical_filter.y());
@@ -227,17 +208,12 @@ __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_colum
       if (stop > bottom) return;
     }
   };
-  column.with_writer([&](auto write) {
-    if (enlarges) {
-      filter_stages(
-          VerticalFilter<T, kChannels, kSlots, true>(rows, shared<SlotWeights>(vertical_weights)),
-          write);
-    } else {
-      filter_stages(
-          VerticalFilter<T, kChannels, kSlots, false>(rows, shared<SlotWeights>(vertical_weights)),
-          write);
-    }
-  });
+  const SlotWeights* const weights = shared<SlotWeights>(vertical_weights);
+  if (enlarges) {
+    filter_stages(VerticalFilter<T, kChannels, kSlots, true>(rows, weights));
+  } else {
+    filter_stages(VerticalFilter<T, kChannels, kSlots, false>(rows, weights));
+  }
   column.write_fill(tile.height - end);
 }
 
