@@ -9,6 +9,8 @@ import numpy as np
 
 from jaxgpu._core.arguments import ArrayLike, as_array
 
+CHANNEL_ADVICE = "Give a grey image an axis of channels: np.asarray(image)[..., None]"
+
 
 class Container:
     """A pytree whose leaves are the attributes that `_fields` names."""
@@ -50,7 +52,8 @@ def host_images(images: Iterable[ArrayLike]) -> tuple[list[np.ndarray], np.ndarr
     first = arrays[0]
     for index, image in enumerate(arrays):
         if image.ndim != 3:
-            raise ValueError(f"images[{index}] must be [H, W, C]; got shape {image.shape}")
+            advice = f". {CHANNEL_ADVICE}" if image.ndim == 2 else ""
+            raise ValueError(f"images[{index}] must be [H, W, C]; got shape {image.shape}{advice}")
         if (image.dtype, image.shape[2]) != (first.dtype, first.shape[2]):
             raise ValueError(
                 f"images[{index}] must be {first.dtype} with {first.shape[2]} channels, like the "

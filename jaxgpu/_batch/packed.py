@@ -14,7 +14,14 @@ import numpy as np
 from jaxgpu._batch.containers import Container, host_images, register_saved_names
 from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._core import dtypes
-from jaxgpu._core.arguments import MAX_SAMPLED_SIDE, ArrayLike, as_array
+from jaxgpu._core.arguments import (
+    MAX_SAMPLED_SIDE,
+    ArrayLike,
+    as_numbers,
+    check_fits_without_x64,
+    check_values,
+    on_host,
+)
 from jaxgpu._core.operands import Operand, batch_shape, check_limit
 from jaxgpu._core.primitive import Op
 
@@ -31,7 +38,8 @@ class Packed(Container):
         sizes: `[B, 2]` integers, each image's `(h, w)`.
         offsets: `[B]` integers, where each image begins in its shard, in pixels.
 
-    An offset is clamped to the shard, and then the width and the height to what fits there.
+    An image that reaches beyond its shard raises, unless `sizes` or `offsets` is a JAX array. Its
+    offset is then clamped to the shard, and its width and height to what fits there.
 
     Example:
         >>> batch = jg.Packed.from_list([np.ones((3, 5, 3)), np.ones((4, 2, 3))], capacity=32)
@@ -47,9 +55,11 @@ class Packed(Container):
     offsets: Any
 
     def __init__(self, data: ArrayLike, sizes: ArrayLike, offsets: ArrayLike) -> None:
-        self.data, self.sizes = as_array("data", data), as_array("sizes", sizes)
-        self.offsets = as_array("offsets", offsets)
+        self.data, self.sizes = as_numbers("data", data), as_numbers("sizes", sizes)
+        self.offsets = as_numbers("offsets", offsets)
         self._check()
+        if not jax.export.is_symbolic_dim(self.data.shape[1]):
+            _check_placement(self.sizes, self.offsets, self.data.shape[1])
         self.sizes, self.offsets = (
             dtypes.narrow(a, jnp.dtype("int32")) for a in (self.sizes, self.offsets)
         )
@@ -67,6 +77,7 @@ class Packed(Container):
             )
         _check_shards(shapes[2][0], shapes[0][0])
         _check_capacity(shapes[0][1])
+        check_fits_without_x64("data", self.data)
 
     @classmethod
     def from_list(
@@ -167,6 +178,17 @@ def _check_shards(count: int, shards: int) -> None:
 
 def _check_capacity(capacity: int) -> None:
     check_limit("the number of pixels in a shard", capacity, 2**29, ". Use more shards.")
+
+
+def _check_placement(sizes: Any, offsets: Any, capacity: int) -> None:
+    """Refuses the host values that `_clamp_placement` would change."""
+    most = MAX_SAMPLED_SIDE
+    check_values("sizes", sizes, "from 0 to 2**22", lambda n: (n >= 0) & (n <= most))
+    wanted = f"from 0 to the capacity of a shard, {capacity} pixels"
+    check_values("offsets", offsets, wanted, lambda n: (n >= 0) & (n <= capacity))
+    if on_host(sizes) and on_host(offsets):
+        ends = offsets.astype("int64") + sizes.astype("int64").prod(-1)
+        check_values("offsets + h * w", ends, wanted, lambda n: n <= capacity)
 
 
 def _clamp_placement(placement: Any, capacity: int) -> Sequence[Any]:

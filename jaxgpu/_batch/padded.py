@@ -14,7 +14,7 @@ import numpy as np
 from jaxgpu._batch.containers import Container, host_images, register_saved_names
 from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._core import dtypes
-from jaxgpu._core.arguments import ArrayLike, as_array, as_size
+from jaxgpu._core.arguments import ArrayLike, as_numbers, as_size, check_fits_without_x64, on_host
 from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand
 from jaxgpu._core.primitive import Op
@@ -28,8 +28,8 @@ class Padded(Container):
 
     Attributes:
         data: `[..., Hmax, Wmax, C]`. The padding may hold anything.
-        sizes: `[..., 2]` integers, each sample's `(h, w)`. They may be 0, and are clamped to the
-            slot.
+        sizes: `[..., 2]` integers, each sample's `(h, w)`. They may be 0. Sizes beyond the slot
+            raise, unless they are a JAX array, which is clamped.
 
     Example:
         >>> batch = jg.Padded.from_list([np.ones((3, 5, 3)), np.ones((4, 2, 3))], multiple=4)
@@ -44,8 +44,16 @@ class Padded(Container):
     sizes: Any
 
     def __init__(self, data: ArrayLike, sizes: ArrayLike) -> None:
-        self.data, self.sizes = as_array("data", data), as_array("sizes", sizes)
+        self.data, self.sizes = as_numbers("data", data), as_numbers("sizes", sizes)
         self._check()
+        slot = self.data.shape[-3:-1]
+        if on_host(self.sizes) and not any(map(jax.export.is_symbolic_dim, slot)):
+            outside = ((self.sizes < 0) | (self.sizes > np.array(slot))).any(-1)
+            if outside.any():
+                raise ValueError(
+                    f"sizes must be (h, w) from (0, 0) to the slot of data, {slot}; got "
+                    f"{tuple(self.sizes[outside][0].tolist())}"
+                )
         self.sizes = dtypes.narrow(self.sizes, jnp.dtype("int32"))
 
     def _check(self) -> None:
@@ -55,6 +63,7 @@ class Padded(Container):
             raise TypeError(f"sizes must be integers; got {self.sizes.dtype}")
         if self.sizes.shape != (expected := (*self.data.shape[:-3], 2)):
             raise ValueError(f"sizes must have shape {expected}; got {self.sizes.shape}")
+        check_fits_without_x64("data", self.data)
 
     @classmethod
     def from_list(

@@ -6,7 +6,7 @@ become constants of a caller's `jit`.
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -19,16 +19,48 @@ from jaxgpu._core.operands import Operand, check_limit
 
 # A JAX or NumPy array, a scalar, or nested lists of them.
 ArrayLike = jax.typing.ArrayLike | Sequence[Any]
+Method = str | jax.image.ResizeMethod
 
 # Beyond this, a float32 coordinate has no fraction left to interpolate by.
 MAX_SAMPLED_SIDE = 2**22
 
+# The other names that `jax.image.resize` has for its methods.
+_METHOD_ALIASES = {
+    **dict.fromkeys(("bilinear", "trilinear", "triangle"), "linear"),
+    **dict.fromkeys(("bicubic", "tricubic"), "cubic"),
+    "bicubic-pytorch": "cubic-pytorch",
+}
+
 
 def as_array(name: str, value: Any) -> Any:
+    """As `as_numbers`, for an array that goes to JAX in its own dtype."""
+    array = as_numbers(name, value)
+    check_fits_without_x64(name, array)
+    return array
+
+
+def check_fits_without_x64(name: str, array: Any) -> None:
+    """Refuses a NumPy array of 64-bit integers whose values JAX would wrap to 32 bits."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu" or array.itemsize < 8:
+        return
+    held = np.iinfo(jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("=")))
+    if held.bits == 64:
+        return
+    for extreme in (array.max(initial=0), array.min(initial=0)):
+        if not held.min <= extreme <= held.max:
+            raise ValueError(
+                f"{name} holds {extreme}, but JAX makes {held.dtype} of {array.dtype.name}. Call "
+                'jax.config.update("jax_enable_x64", True) first, or use smaller values.'
+            )
+
+
+def as_numbers(name: str, value: Any) -> Any:
     """A JAX array if `value` is or holds one, and else a NumPy array of numbers."""
     if isinstance(value, jax.Array):
         return value
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        for leaf in jax.tree.leaves(value):
+            as_array(name, leaf)
         return jnp.asarray(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ValueError(f"{name} has a mask, which JAX would ignore; call its `filled` first")
@@ -47,9 +79,15 @@ def on_host(array: Any) -> bool:
     return not isinstance(array, jax.Array)
 
 
+def check_values(name: str, array: Any, wanted: str, is_valid: Callable[[Any], Any]) -> None:
+    """Refuses host values that are not `wanted`. Reading a device's values would wait for it."""
+    if on_host(array) and not (valid := is_valid(array)).all():
+        raise ValueError(f"{name} must be {wanted}; got {array[~valid][0]!s}")
+
+
 def as_real(name: str, value: Any) -> Any:
     """An array of float32, or of float64 where that is given and enabled."""
-    array = as_array(name, value)
+    array = as_numbers(name, value)
     if array.dtype.kind == "c":
         raise TypeError(f"{name} must be real; got {array.dtype}")
     return dtypes.cast(array, jax.dtypes.canonicalize_dtype(dtypes.compute_dtype(array.dtype)))
@@ -63,7 +101,7 @@ def as_boxes(name: str, value: Any) -> Any:
 
 
 def as_flags(name: str, value: Any) -> Any:
-    array = as_array(name, value)
+    array = as_numbers(name, value)
     if array.dtype != bool and not jnp.issubdtype(array.dtype, jnp.integer):
         raise TypeError(f"{name} must be a bool or an array of bools; got {array.dtype}")
     return dtypes.cast(array, bool)
@@ -72,6 +110,17 @@ def as_flags(name: str, value: Any) -> Any:
 def check_choice(name: str, value: Any, choices: Sequence[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+
+
+def as_method(name: str, value: Any, choices: Sequence[str]) -> str:
+    """One of `choices`, from any name or `ResizeMethod` that `jax.image.resize` has for it."""
+    method = value
+    if isinstance(value, jax.image.ResizeMethod):
+        method = value.name.lower().replace("_", "-")
+    elif isinstance(value, str):
+        method = _METHOD_ALIASES.get(value, value)
+    check_choice(name, method, choices)
+    return method
 
 
 def one_of(*choices: str) -> Check:

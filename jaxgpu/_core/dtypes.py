@@ -1,5 +1,6 @@
 """Pixel dtypes, their scales, and the rounding between them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -39,6 +40,14 @@ def is_whole_bytes(dtype: np.dtype) -> bool:
 def full_scale(dtype: np.dtype) -> int:
     """The stored value that stands for 1."""
     return int(jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 1
+
+
+@functools.cache
+def value_range(dtype: np.dtype) -> tuple[float, float]:
+    """The least and the greatest finite value."""
+    if is_float(dtype):
+        return float(jnp.finfo(dtype).min), float(jnp.finfo(dtype).max)
+    return (0, 1) if dtype.kind == "b" else (jnp.iinfo(dtype).min, jnp.iinfo(dtype).max)
 
 
 def compute_dtype(*dtypes: np.dtype) -> np.dtype:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jaxgpu._batch.convert import as_batch
 from jaxgpu._batch.interface import Batch
 from jaxgpu._batch.padded import Padded
-from jaxgpu._core import arguments, dtypes
+from jaxgpu._core import arguments
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand, batch_shape
+from jaxgpu._ops.levels import fill_and_dtype
 
 
 def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> jax.Array | Padded:
@@ -29,7 +30,7 @@ def erase(x: ArrayLike | Padded, box: ArrayLike, *, fill: ArrayLike = 0) -> jax.
         [[1, 7, 7], [1, 1, 1]]
     """
     batch = as_batch("x", x)
-    value = dtypes.narrow(arguments.as_array("fill", fill), batch.dtype)
+    value, _ = fill_and_dtype(fill, batch.dtype, None, may_copy_bits=True)
     return _erase(batch, arguments.as_boxes("box", box), value)
 
 

@@ -57,7 +57,7 @@ def gaussian_blur(
         [[0, 0, 255, 0, 0], [0, 27, 201, 27, 0]]
     """
     arguments.check_choice("border", border, BORDERS)
-    batch, sigmas = as_batch("x", x), arguments.as_array("sigma", sigma)
+    batch, sigmas = as_batch("x", x), arguments.as_numbers("sigma", sigma)
     source = dtypes.pixel_dtype("x's dtype", batch.dtype)
     dtype = source if dtype is None else dtypes.pixel_dtype("dtype", dtype)
     radius = _check_radius(radius, sigmas)

@@ -1,6 +1,7 @@
 """`fill`, `mean` and `std` as the rows of one operand, and what they do to a result."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -13,6 +14,9 @@ from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand, batch_shape
+
+# No spread of values in 0..1 comes near this, and any in 0..255 is well beyond it.
+_LARGEST_UNIT_STD = 4
 
 
 @jax.tree_util.register_dataclass
@@ -51,10 +55,11 @@ def as_levels(
     """
     normalize = normalizes(mean, std)
     if normalize:
+        mean, std = mean_and_std(mean, std)
         dtype = result_dtype(x.dtype, mean, std, dtype)
     value, dtype = fill_and_dtype(fill, x.dtype, dtype, may_copy_bits=nearest and not normalize)
     if normalize:
-        return Levels(_stack(x.channels, value, *mean_and_std(mean, std)), True, dtype)
+        return Levels(_stack(x.channels, value, mean, std), True, dtype)
     # XLA rewrites a constant of one repeated value as a broadcast, which is a launch too.
     is_plain_number = arguments.on_host(value) and value.ndim == 0
     return Levels(_stack(1 if is_plain_number else x.channels, value), False, dtype)
@@ -87,25 +92,65 @@ def mean_and_std(mean: ArrayLike | None, std: ArrayLike | None) -> tuple[Any, An
 
 
 def result_dtype(source: np.dtype, mean: Any, std: Any, dtype: DTypeLike | None) -> np.dtype:
+    """The result's dtype, once `mean` and `std` are checked against the pixels' scale."""
     normalize = normalizes(mean, std)
     default = dtypes.compute_dtype(source) if normalize else source
     result = dtypes.pixel_dtype("dtype", default if dtype is None else dtype)
-    if normalize and not dtypes.is_float(result):
-        raise TypeError(f"dtype must be a float type with mean or std; got {result}")
+    if normalize:
+        if not dtypes.is_float(result):
+            raise TypeError(f"dtype must be a float type with mean or std; got {result}")
+        _check_mean_and_std(source, *mean_and_std(mean, std))
     return result
+
+
+def _check_mean_and_std(source: np.dtype, mean: Any, std: Any) -> None:
+    if dtypes.is_float(source):
+        # Floats may be in any scale, such as 0..255 or Hounsfield units.
+        arguments.check_values("mean", mean, "finite", np.isfinite)
+        arguments.check_values("std", std, "finite and not 0", lambda s: np.isfinite(s) & (s != 0))
+        return
+    scale = f"in the 0..1 scale (divide pixel levels by {dtypes.full_scale(source)})"
+    arguments.check_values("mean", mean, scale, lambda m: abs(m) <= 1)
+    arguments.check_values(
+        "std", std, f"{scale}, and not 0", lambda s: (abs(s) <= _LARGEST_UNIT_STD) & (s != 0)
+    )
 
 
 def fill_and_dtype(
     fill: ArrayLike, source: np.dtype, dtype: DTypeLike | None, *, may_copy_bits: bool
 ) -> tuple[Any, np.dtype]:
     """`fill` in the dtype that pixels are computed in, or copied in, and the result's dtype."""
+    value = arguments.as_numbers("fill", fill)
     if may_copy_bits and (dtype is None or dtype == source):
+        check_fill("fill", value, source, source)
         # Cast before `jit` does, which would wrap a large Python int.
-        return dtypes.narrow(arguments.as_array("fill", fill), source), source
+        return dtypes.narrow(value, source), source
     dtypes.pixel_dtype("x's dtype", source)
     result = dtypes.pixel_dtype("dtype", source if dtype is None else dtype)
-    value = dtypes.cast(arguments.as_real("fill", fill), dtypes.compute_dtype(source, result))
+    check_fill("fill", value, source, result)
+    value = dtypes.cast(arguments.as_real("fill", value), dtypes.compute_dtype(source, result))
     return value, result
+
+
+def check_fill(name: str, fill: Any, source: np.dtype, result: np.dtype) -> None:
+    """Refuses a host `fill` that would saturate: an ignore index of -1 would become class 0."""
+    if not arguments.on_host(fill) or "c" in (fill.dtype.kind, source.kind):
+        return
+    low, high = dtypes.value_range(source)
+    marks_gaps = dtypes.is_float(result)
+    if dtypes.is_float(source) and not marks_gaps:
+        low, high = 0, 1
+    # Python numbers compare exactly, whatever their types.
+    for value in fill.ravel().tolist():
+        if not (low <= value <= high or (marks_gaps and not math.isfinite(value))):
+            if source.itemsize == 4 and isinstance(value, int) and abs(value) >= 2**31:
+                advice = ". 64-bit pixels need jax_enable_x64."
+            else:
+                advice = "" if dtypes.is_float(source) else ". For another, use a wider dtype."
+            raise ValueError(
+                f"{name} must be from {low} to {high}, the scale of the {source} input; got "
+                f"{value}{advice}"
+            )
 
 
 def to_result(

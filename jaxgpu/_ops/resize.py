@@ -15,7 +15,7 @@ from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
 from jaxgpu._core import arguments, dtypes, matrices
-from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.arguments import ArrayLike, Method
 from jaxgpu._core.handlers import gradient_threads
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand
@@ -32,7 +32,7 @@ def resize(
     x: ArrayLike | Padded | Packed,
     size: tuple[int, int],
     *,
-    method: str = "linear",
+    method: Method = "linear",
     antialias: bool = True,
     fit: str = "stretch",
     fill: ArrayLike = 0,
@@ -46,7 +46,8 @@ def resize(
         x: `[..., H, W, C]`, a `Padded` or a `Packed`.
         size: The result's `(h, w)`.
         method: `nearest`, `linear`, `cubic`, `cubic-pytorch`, `lanczos3`, `lanczos5` or `area`,
-            each as in `jax.image.resize`. `nearest` takes every dtype.
+            each as in `jax.image.resize`, whose other names for them work too. `nearest` takes
+            every dtype.
         antialias: Whether to widen the filter when shrinking. `nearest` and `area` ignore it.
         fit: `stretch`; `pad`, to keep the aspect ratio and surround the image with `fill`; or
             `crop`, to keep it and cover the result. Both centre the image.
@@ -63,7 +64,7 @@ def resize(
     """
     arguments.check_choice("fit", fit, FITS)
     batch, options = as_batch("x", x), _filter_options(size, method, antialias)
-    levels = as_levels(batch, fill, mean, std, dtype, nearest=method == "nearest")
+    levels = as_levels(batch, fill, mean, std, dtype, nearest=options["method"] == "nearest")
     return _resize(batch, levels, fit=fit, **options)
 
 
@@ -73,7 +74,7 @@ def crop_resize(
     size: tuple[int, int],
     *,
     flip: ArrayLike = False,
-    method: str = "linear",
+    method: Method = "linear",
     antialias: bool = True,
     fill: ArrayLike = 0,
     mean: ArrayLike | None = None,
@@ -103,13 +104,12 @@ def crop_resize(
     """
     batch, options = as_batch("x", x), _filter_options(size, method, antialias)
     boxes, flags = arguments.as_boxes("box", box), arguments.as_flags("flip", flip)
-    levels = as_levels(batch, fill, mean, std, dtype, nearest=method == "nearest")
+    levels = as_levels(batch, fill, mean, std, dtype, nearest=options["method"] == "nearest")
     return bind_resize(batch, boxes, flags, levels, **options)
 
 
-def _filter_options(size: Any, method: str, antialias: bool) -> dict[str, Any]:
-    arguments.check_choice("method", method, METHODS)
-    method, antialias = canonical_filter(method, antialias)
+def _filter_options(size: Any, method: Method, antialias: bool) -> dict[str, Any]:
+    method, antialias = canonical_filter(arguments.as_method("method", method, METHODS), antialias)
     sides = arguments.as_sampled_size("size", size)
     return {"size": sides, "method": method, "antialias": antialias}
 

@@ -18,7 +18,7 @@ from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
 from jaxgpu._core import arguments, dtypes
-from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.arguments import ArrayLike, Method
 from jaxgpu._core.computations import Arrays
 from jaxgpu._core.handlers import Handlers, gradient_threads
 from jaxgpu._core.jit import jitted
@@ -37,7 +37,7 @@ def warp(
     size: tuple[int, ...] | None = None,
     *,
     inverse: bool = False,
-    method: str = "linear",
+    method: Method = "linear",
     border: str = "constant",
     fill: ArrayLike = 0,
     antialias: bool = False,
@@ -52,8 +52,8 @@ def warp(
             `[..., 4, 4]` makes `x` a volume, `[..., D, H, W, C]`.
         size: The result's `(h, w)` or `(d, h, w)`. By default, the input's.
         inverse: Whether `matrix` maps destination to source instead.
-        method: `nearest`, `linear`, `cubic` (a = -0.5) or `cubic-pytorch` (a = -0.75). `nearest`
-            takes every dtype.
+        method: `nearest`, `linear`, `cubic` (a = -0.5) or `cubic-pytorch` (a = -0.75), or
+            another of JAX's names for them. `nearest` takes every dtype.
         border: `constant`, `edge`, `reflect`, `symmetric` or `wrap`, as in `jnp.pad`.
         fill: A scalar or `[..., C]`, in the input's scale. It is read outside the image under
             `constant`, and under every border where there is no source: a singular matrix, a
@@ -70,7 +70,7 @@ def warp(
         >>> jg.warp(row, jg.transforms.translation([1, 0]), fill=255).ravel().tolist()
         [255, 10, 20]
     """
-    arguments.check_choice("method", method, METHODS)
+    method = arguments.as_method("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
     method, antialias = taps.canonical_filter(method, antialias)
     matrices = arguments.as_real("matrix", matrix)
@@ -196,7 +196,7 @@ def sample(
     x: ArrayLike | Padded | Packed,
     coords: ArrayLike,
     *,
-    method: str = "linear",
+    method: Method = "linear",
     border: str = "constant",
     fill: ArrayLike = 0,
     dtype: DTypeLike | None = None,
@@ -218,7 +218,7 @@ def sample(
         >>> jg.sample(row, [[0.5, 0.5], [2, 0.5]]).tolist()
         [[10.0], [25.0]]
     """
-    arguments.check_choice("method", method, METHODS)
+    method = arguments.as_method("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
     points = arguments.as_real("coords", coords)
     if points.shape[-1:] not in ((2,), (3,)):

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
@@ -84,7 +85,8 @@ def test_a_shard_is_not_copied_for_each_of_its_images(rng):
 def hostile_batch(rng):
     most = 2**31 - 1
     sizes = [[most, 10], [4, most], [-3, 5], [most, most], [5, 5], [6, 7]]
-    return jg.Packed(noise(rng, (1, 100, 3)), sizes, [25, 70, 0, most, -most, 99])
+    offsets = [25, 70, 0, most, -most, 99]
+    return jg.Packed(noise(rng, (1, 100, 3)), jnp.array(sizes), jnp.array(offsets))
 
 
 @every_op
@@ -136,6 +138,10 @@ TWO = jg.Packed.from_list([ONE, ONE], shards=2)
         ),
         (lambda: jg.Packed.from_list([ONE], shards=0), ValueError, "shards must divide"),
         (lambda: jg.Packed.from_list([ONE], capacity=2**40), ValueError, r"limited to 2\*\*29"),
+        (lambda: jg.Packed(ONE, [[1, 3]] * 2, [0, 1]), ValueError, r"h \* w .* 3 pixels; got 4"),
+        (lambda: jg.Packed(ONE, [[0, 0]] * 2, [0, -1]), ValueError, "offsets must .*got -1"),
+        (lambda: jg.Packed(ONE, [[-1, -1]] * 2, [0, 0]), ValueError, "sizes must .*got -1"),
+        (lambda: jg.Packed(ONE, [[2**32] * 2] * 2, [0, 0]), ValueError, r"from 0 to 2\*\*22"),
         (lambda: jg.flip(TWO, vertical=True), TypeError, "cannot be a Packed"),
         (lambda: jg.gaussian_blur(TWO, 1), TypeError, "cannot be a Packed"),
         (lambda: jg.warp(TWO, np.eye(3)), TypeError, "size or points"),

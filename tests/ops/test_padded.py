@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -19,12 +20,12 @@ def test_padded_round_trip(rng):
 
 @pytest.mark.plain
 def test_to_list_clamps_sizes():
-    batch = jg.Padded(np.ones((2, 1, 3, 4, 1)), [[[9, 2]], [[-1, 9]]])
+    batch = jg.Padded(np.ones((2, 1, 3, 4, 1)), jnp.array([[[9, 2]], [[-1, 9]]]))
     assert [image.shape for image in batch.to_list()] == [(3, 2, 1), (0, 4, 1)]
 
 
-def test_sizes_too_large_for_int32_are_clamped_not_wrapped():
-    batch = jg.Padded(np.uint8([[[1], [2]]]), [2**32, 2**32 + 1])
+def test_traced_sizes_too_large_for_int32_are_clamped_not_wrapped():
+    batch = jg.Padded(np.uint8([[[1], [2]]]), jnp.uint32([2**31, 2**31 + 1]))
     assert jg.flip(batch, horizontal=True).data.ravel().tolist() == [2, 1]
 
 
@@ -47,7 +48,9 @@ ONE = np.zeros((2, 2, 3), "uint8")
         (lambda: jg.Padded.from_list([ONE], multiple=0), ValueError, "multiple must be"),
         (lambda: jg.Padded(ONE, [[2, 2]]), ValueError, r"sizes must have shape \(2,\)"),
         (lambda: jg.Padded(ONE, [2.0, 2.0]), TypeError, "sizes must be integers"),
-        (lambda: jg.flip([ONE, ONE[:1]], vertical=True), ValueError, "x must be an array"),
+        (lambda: jg.Padded(ONE, [2, 3]), ValueError, r"slot of data, \(2, 2\); got \(2, 3\)"),
+        (lambda: jg.Padded(ONE[None], [[-1, 2]]), ValueError, r"sizes must .*got \(-1, 2\)"),
+        (lambda: jg.Padded(ONE, [2**32, 1]), ValueError, r"sizes must .*got \(4294967296, 1\)"),
         (lambda: jg.Padded.from_list([np.ma.masked_equal(ONE, 0)]), ValueError, "has a mask"),
     ],
 )

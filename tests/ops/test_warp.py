@@ -185,7 +185,8 @@ def test_nearest_copies_bits_and_borders_are_numpys(rng, border, pixel):
         ("bool", True, True),
     ],
 )
-def test_nearest_fill_rounds_and_saturates(dtype, fill, expected):
+def test_nearest_fill_rounds_and_a_traced_one_saturates(dtype, fill, expected):
+    fill = jax.device_put(np.asarray(fill, "uint32" if dtype == "uint32" else None))
     got = jg.warp(np.zeros((1, 1, 1), dtype), at(5), inverse=True, method="nearest", fill=fill)
     assert got.item() == expected
 

@@ -7,6 +7,7 @@ lowerings to opposite sides of an edge, a tie or a kink, and those are compared 
 import dataclasses
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -85,11 +86,12 @@ class Source:
         )
         if self.kind == "packed":
             offsets = rng.integers(-2, np.prod(shape[:-1]) + 2, 3, np.int32)
-            return jg.Packed(data.reshape(1, -1, self.channels), np.minimum(sizes, 200), offsets)
+            placement = jax.device_put((np.minimum(sizes, 200), offsets))
+            return jg.Packed(data.reshape(1, -1, self.channels), *placement)
         if jnp.issubdtype(data.dtype, jnp.floating):
             y, x = np.indices(self.size)
             data[(y >= sizes[..., 0, None, None]) | (x >= sizes[..., 1, None, None])] = np.nan
-        return jg.Padded(data, sizes)
+        return jg.Padded(data, jax.device_put(sizes))
 
     def fill(self):
         return noise(self.rng, (*self.per_sample, self.channels)) * np.float32(scale_of(self.dtype))
