@@ -288,7 +288,7 @@ def test_the_training_crop_has_no_image_sized_intermediate():
         ({"box": np.zeros((2, 4)), "flip": [True] * 3}, ValueError, r"box \(2,\), flip \(3,\)"),
         ({"size": None}, TypeError, "size must be two"),
         ({"method": "lanczos"}, ValueError, "method must be one of.*'area'"),
-        ({"mean": [1, 2]}, ValueError, r"mean must be a scalar or \[..., 3\]"),
+        ({"mean": [0, 1]}, ValueError, r"mean must be a scalar or \[..., 3\]"),
         ({"std": 1, "dtype": "uint8"}, TypeError, "dtype must be a float type with mean or std"),
         ({"x": np.zeros((4, 4, 3), "int32")}, TypeError, "x's dtype must be one of"),
     ],
