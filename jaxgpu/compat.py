@@ -10,8 +10,17 @@ import jax.numpy as jnp
 import jax.scipy.ndimage
 
 from jaxgpu._core import dtypes
-from jaxgpu._core.arguments import ArrayLike, as_array, as_real, as_static_bool, check_choice
+from jaxgpu._core.arguments import (
+    MAX_SAMPLED_SIDE,
+    ArrayLike,
+    as_array,
+    as_numbers,
+    as_real,
+    as_static_bool,
+    check_choice,
+)
 from jaxgpu._core.jit import jitted
+from jaxgpu._ops.levels import check_fill
 from jaxgpu._ops.sample import sample
 
 __all__ = ["grid_sample", "map_coordinates"]
@@ -94,10 +103,11 @@ def map_coordinates(
     mode: str = "constant",
     cval: ArrayLike = 0.0,
 ) -> jax.Array:
-    """`jax.scipy.ndimage.map_coordinates`. A point that is not finite gives `cval`.
+    """`jax.scipy.ndimage.map_coordinates`.
 
     Args:
-        input: An array. With more than three axes, or complex or bool, it goes to JAX's function.
+        input: An array. It goes to JAX's function if it is complex or bool, has more than three
+            axes or one longer than 2**22, or is integers at integer coordinates.
         coordinates: For each axis of `input`, an array of indices along it. They broadcast.
         order: 0 for the nearest element, or 1 to interpolate linearly.
         mode: `constant`, `nearest`, `mirror`, `reflect` or `wrap`. The first and last are SciPy's
@@ -113,31 +123,51 @@ def map_coordinates(
         raise ValueError(f"order must be 0 or 1; got {order!r}. jaxgpu.sample has cubic methods.")
     order = int(order)
     array: Any = as_array("input", input)
-    indices = [as_real("coordinates", each) for each in coordinates]
+    indices = [as_numbers("coordinates", each) for each in coordinates]
     if len(indices) != array.ndim:
         raise ValueError(
             f"coordinates must hold an array for each of input's {array.ndim} axes; got "
             f"{len(indices)}"
         )
-    if not 1 <= array.ndim <= 3 or array.dtype.kind in "bc":
-        return jax.scipy.ndimage.map_coordinates(array, indices, order, mode, cval)  # type: ignore[arg-type]
-    fill = (as_real if dtypes.is_float(array.dtype) else as_array)("cval", cval)
-    return _map_coordinates(array, fill, order, _SCIPY_BORDERS[mode], indices)
+    fill, dtype = as_numbers("cval", cval), jax.dtypes.canonicalize_dtype(array.dtype)
+    check_fill("cval", fill, dtype, dtype)
+    fill, whole = dtypes.cast(fill, dtype), [each.dtype.kind in "iu" for each in indices]
+    on_kernels = (
+        1 <= array.ndim <= 3
+        and dtype.kind not in "bc"
+        and not any(isinstance(side, int) and side > MAX_SAMPLED_SIDE for side in array.shape)
+        # JAX then computes in integers, which float32 could not hold.
+        and not (dtype.kind in "iu" and all(whole))
+    )
+    indices = [
+        (as_array if is_whole and not on_kernels else as_real)("coordinates", each)
+        for each, is_whole in zip(indices, whole, strict=True)
+    ]
+    return (_on_kernels if on_kernels else _in_jax)(array, indices, order, mode, fill)
 
 
-@jitted(static=("order", "border"))
-def _map_coordinates(
-    array: jax.Array, cval: jax.Array, order: int, border: str, indices: Sequence[jax.Array]
+@jitted(static=("order", "mode"))
+def _in_jax(array: jax.Array, indices: Any, order: int, mode: str, cval: jax.Array) -> jax.Array:
+    # JAX's own `jit` would make `cval` static.
+    with jax.disable_jit():
+        return jax.scipy.ndimage.map_coordinates(array, indices, order, mode, cval)
+
+
+@jitted(static=("order", "mode"))
+def _on_kernels(
+    array: jax.Array, indices: Sequence[jax.Array], order: int, mode: str, cval: jax.Array
 ) -> jax.Array:
-    image, fill = array[..., None], cval.astype(array.dtype)
+    image, border = array[..., None], _SCIPY_BORDERS[mode]
     if array.ndim == 1:
         image, indices = image[None], (jnp.zeros_like(indices[0]), *indices)
     index = jnp.stack(jnp.broadcast_arrays(*indices[::-1]), axis=-1)
     # JAX rounds halves away from zero, in indices and in results.
     if order == 0:
-        coords = jax.lax.round(index) + 0.5
-        return sample(image, coords, method="nearest", border=border, fill=fill)[..., 0]
-    if dtypes.is_float(array.dtype):
-        return sample(image, index + 0.5, border=border, fill=fill)[..., 0]
-    values = sample(image.astype(index.dtype), index + 0.5, border=border, fill=fill)
-    return jax.lax.round(values[..., 0]).astype(array.dtype)
+        # It casts the index to int32, which saturates and makes 0 of NaN.
+        coords = jax.lax.round(index).astype("int32").astype(index.dtype) + 0.5
+        return sample(image, coords, method="nearest", border=border, fill=cval)[..., 0]
+    is_float = dtypes.is_float(array.dtype)
+    image = image if is_float else image.astype(index.dtype)
+    values = sample(image, index + 0.5, border=border, fill=cval)[..., 0]
+    values = jnp.where(jnp.isfinite(index).all(-1), values, jnp.nan)
+    return values if is_float else jax.lax.round(values).astype(array.dtype)

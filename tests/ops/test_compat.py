@@ -59,6 +59,34 @@ def test_map_coordinates_rounds_halves_and_broadcasts_as_jax_does(rng, dtype, or
     assert_same_bits(compat.map_coordinates(x, indices, order, cval=3), expected)
 
 
+def assert_as_jax(x, indices, *options):
+    with jax.numpy_dtype_promotion("standard"):
+        expected = jax.scipy.ndimage.map_coordinates(x, indices, *options)
+    got = compat.map_coordinates(x, indices, *options)
+    assert got.dtype == expected.dtype
+    np.testing.assert_array_equal(got, expected)
+    return got
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_map_coordinates_keeps_large_integers(order):
+    got = assert_as_jax(np.int32([2**24 + 1, 5]), [np.int32([0, 1, 2])], order, "constant", -7)
+    assert got.tolist() == [2**24 + 1, 5, -7]
+
+
+@each_pair(dtype=["float32", "uint8"], order=[0, 1], mode=["constant", "nearest"])
+def test_map_coordinates_that_are_not_finite(dtype, order, mode):
+    indices = np.float32([[np.nan, 1, np.inf, -np.inf, 1], [1, np.nan, 0, 1, 0]])
+    assert_as_jax(np.array([[1, 2], [3, 4]], dtype), indices, order, mode, 9)
+
+
+def test_map_coordinates_of_a_long_signal_with_a_traced_cval():
+    x, indices = np.arange(5_000_000, dtype="float32"), [np.float32([0.25, 4_999_998.5, 6e6])]
+    expected = assert_as_jax(x, indices, 1, "constant", -1)
+    traced = jax.jit(lambda x, cval: compat.map_coordinates(x, indices, 1, cval=cval))(x, -1.0)
+    assert traced.tolist() == expected.tolist() == [0.25, 4_999_998.5, -1]
+
+
 @pytest.mark.plain
 def test_errors():
     x = np.zeros((1, 3, 4, 4), "float32")
@@ -68,3 +96,5 @@ def test_errors():
         compat.map_coordinates(x[0, 0], [0, 0], 3)
     with pytest.raises(ValueError, match="each of input's 2 axes; got 1"):
         compat.map_coordinates(x[0, 0], [0], 1)
+    with pytest.raises(ValueError, match="cval must be from 0 to 255"):
+        compat.map_coordinates(np.uint8([1]), [0.5], 1, cval=-1)
