@@ -20,7 +20,7 @@ __device__ inline Color rgb_to_hsv(Color c, float hue_limit) {
   float hue = (sector + __fdividef(rise, chroma == 0 ? 1 : chroma)) * (1.0f / 6);
   if (hue < 0) hue += 1;
   if (hue >= hue_limit) hue = 0;
-  return {hue, __fdividef(chroma, value == 0 ? INFINITY : value), value};
+  return {hue, __fdividef(chroma, value <= 0 ? INFINITY : value), value};
 }
 
 __device__ inline Color hsv_to_rgb(Color c) {

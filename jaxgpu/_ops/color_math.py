@@ -1,6 +1,8 @@
 """Colour formulas on three channels in the 0..1 scale.
 
-Every `where` guards its inputs too, so that gradients are finite at black and grey.
+Every `where` guards its inputs too, so that gradients are finite at black and grey. Where two
+channels tie, derivatives are those on the side of higher hues. `jnp.maximum` and `jnp.clip` would
+each average both sides, and a product of such averages is the derivative of neither.
 """
 
 from collections.abc import Sequence
@@ -40,31 +42,76 @@ def ycbcr_matrix(standard: str, full_range: bool) -> np.ndarray:
     return matrix
 
 
-def _ratio_or_zero(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
-    undefined = denominator == 0
+def _ratio_if_positive(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+    undefined = denominator <= 0
     return jnp.where(undefined, 0, numerator / jnp.where(undefined, 1, denominator))
 
 
 def rgb_to_hsv(rgb: Channels, hue_limit: float = 1) -> Channels:
     """A hue of `hue_limit` or more would be stored as 1, and becomes 0."""
     r, g, b = rgb
-    value = jnp.maximum(r, jnp.maximum(g, b))
-    chroma = value - jnp.minimum(r, jnp.minimum(g, b))
-    red, green = (r >= g) & (r >= b), g >= b
-    rise = jnp.where(red, g - b, jnp.where(green, b - r, r - g))
-    sixths = _ratio_or_zero(rise, chroma)
-    hue = jnp.where(red, sixths, jnp.where(green, sixths + 2, sixths + 4)) / 6
+    green, blue = (g >= r) & (g > b), (b >= g) & (b > r)
+    value = jnp.where(green, g, jnp.where(blue, b, r))
+    value = jnp.where(jnp.isnan(g) | jnp.isnan(b) | jnp.isnan(r), jnp.nan, value)
+    chroma = value - jnp.where((g <= r) & (g < b), g, jnp.where((b <= g) & (b < r), b, r))
+    sixths = _ratio_if_positive(jnp.where(green, b - r, jnp.where(blue, r - g, g - b)), chroma)
+    hue = jnp.where(green, sixths + 2, jnp.where(blue, sixths + 4, sixths)) / 6
     hue = jnp.where(hue < 0, hue + 1, hue)
     # `hue - stop_gradient(hue)` is 0, but keeps the derivative that a constant would lose.
     hue = jnp.where(hue >= hue_limit, hue - jax.lax.stop_gradient(hue), hue)
-    return [hue, _ratio_or_zero(chroma, value), value]
+    return [hue, _ratio_if_positive(chroma, value), value]
 
 
 def hsv_to_rgb(hsv: Channels) -> Channels:
     hue, saturation, value = hsv
     sector = 6 * (hue - jnp.floor(hue))
-    drops = [2 - abs(sector - 3), abs(sector - 2) - 1, abs(sector - 4) - 1]
-    return [value - value * saturation * jnp.clip(drop, 0, 1) for drop in drops]
+
+    def drop(start: int) -> jax.Array:
+        """A channel falls for a sixth from `start`, stays low for two, and rises for one."""
+        since = jnp.where(sector < start, sector + (6 - start), sector - start)
+        return jnp.where(
+            since >= 4, 0, jnp.where(since >= 3, 4 - since, jnp.where(since >= 1, 1, since))
+        )
+
+    return [value - value * saturation * drop(start) for start in (1, 3, 5)]
+
+
+def rotate_hue(rgb: Channels, turns: jax.Array) -> Channels:
+    """What adding `turns` in HSV gives, without the divisions that lose the derivative at grey.
+
+    Whole thirds of a turn permute the channels. For the rest, the middle channel moves towards the
+    one before it on the colour wheel. If it gets there, that one moves back by what is left.
+    """
+    turns = turns - jnp.round(turns)
+    thirds = jnp.round(3 * turns)
+    sixths = 6 * turns - 2 * thirds
+    forward = sixths >= 0
+    sixths = jnp.where(forward, sixths, -sixths)
+
+    def neighbours(channels: Channels, offset: int) -> Channels:
+        return [
+            jnp.where(forward, channels[(i + offset) % 3], channels[(i - offset) % 3])
+            for i in range(3)
+        ]
+
+    moved, left_over = [], []
+    for index, (before, own, after) in enumerate(
+        zip(neighbours(rgb, -1), rgb, neighbours(rgb, 1), strict=True)
+    ):
+        rises, falls = (before > own) & (own >= after), (before < own) & (own <= after)
+        # Grey has no middle channel, and takes the derivative of the reds beside it.
+        grey = (index == 1) & (before == own) & (own == after)
+        target = own + sixths * (before - after)
+        arrives = (rises & (target >= before)) | (falls & (target <= before))
+        arrives |= grey & (sixths >= 1)
+        moved.append(jnp.where(arrives, before, jnp.where(rises | falls | grey, target, own)))
+        left_over.append(jnp.where(arrives, target - before, 0))
+    moved = [own - rest for own, rest in zip(moved, neighbours(left_over, 1), strict=True)]
+    shift = thirds % 3
+    return [
+        jnp.where(shift == 0, moved[i], jnp.where(shift == 1, moved[i - 1], moved[i - 2]))
+        for i in range(3)
+    ]
 
 
 def _power_above(knee: float, x: jax.Array, exponent: float) -> jax.Array:

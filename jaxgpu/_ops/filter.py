@@ -17,7 +17,7 @@ from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
 from jaxgpu._core import arguments, dtypes, jax_internals
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.handlers import gradient_threads
+from jaxgpu._core.handlers import Handlers, gradient_threads
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand
 from jaxgpu._core.primitive import define_primitive
@@ -106,6 +106,8 @@ def _definition(
         for count, extent in zip(x.shape[:2], image.extents, strict=True)
     )
     values = separable.filter_image(image, down, across, jnp.zeros(x.shape[2], sigma.dtype))
+    # The filter would give the same values, but NaN for the tangent of a pixel that is not finite.
+    values = jnp.where(sigma > 0, values, image.zero_padding(x).astype(values.dtype))
     return dtypes.rescale(values, x.dtype, dtype)
 
 
@@ -124,7 +126,25 @@ def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, A
     return _gradient_attributes(**options) if fits else None
 
 
-_gradient = GradientSpec(_gradient_attributes, lambda shape: [gradient_threads(shape) * shape[-1]])
+def _kernel_gradient(
+    handlers: Handlers,
+    wanted: Any,
+    cotangents: Any,
+    x: Any,
+    sigma: Any,
+    *sizes: Any,
+    **options: Any,
+) -> dict[int, jax.Array]:
+    """A blur that is off has no gradient by sigma. The handler's is 0 times a pixel, maybe NaN."""
+    gradients = handlers.gradient(wanted, cotangents, x, sigma, *sizes, **options)
+    if 1 in gradients:
+        gradients[1] = jnp.where(sigma > 0, gradients[1], 0)
+    return gradients
+
+
+_gradient = GradientSpec(
+    _gradient_attributes, lambda shape: [gradient_threads(shape) * shape[-1]], _kernel_gradient
+)
 _blur_op = define_primitive(
     OpSpec("gaussian_blur", _definition, resampled_type, _attributes, _gradient)
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -21,10 +22,13 @@ from jaxgpu._core.operands import Operand, batch_shape
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops import color_math, levels
+from jaxgpu._ops.color_math import Channels
 
 STEPS = ("brightness", "contrast", "saturation", "hue")
 _NO_CHANGE = (1, 1, 1, 0)
 _GRAY_WEIGHTS = np.array([[0.2989, 0.587, 0.114]])
+# Sums of values within this cannot overflow float32.
+_LARGEST_SUMMED = 2.0**64
 # The launch that sums an image's grey for `contrast`. Each warp writes one partial sum.
 _PIXELS_PER_BLOCK, _MAX_BLOCKS, _WARPS_PER_BLOCK = 8192, 256, 4
 
@@ -44,13 +48,16 @@ def adjust_color(
 ) -> jax.Array | Padded:
     """Adjusts each image by its own four amounts, clipping to 0..1 after each, and rounding once.
 
+    A step at its default amount is off: it does not clip, and leaves NaN as it is.
+
     Args:
-        x: `[..., H, W, 3]` in RGB, `[..., H, W, 1]` in grey, or a `Padded`. NaN counts as 0.
-        brightness: A factor: a scalar, or an array that broadcasts against the leading axes.
-            One that is not finite changes nothing.
+        x: `[..., H, W, 3]` in RGB, `[..., H, W, 1]` in grey, or a `Padded`. In a step that is
+            on, NaN counts as 0.
+        brightness: A factor of at least 0: a scalar, or an array that broadcasts against the
+            leading axes. One that is not finite is off.
         contrast: Likewise, on the difference from the image's mean grey.
         saturation: Likewise, on the difference from the pixel's grey.
-        hue: Likewise, but added, and in turns.
+        hue: Likewise, but added, and in turns from -1 to 1.
         order: `[..., 4]`, a permutation of 0..3, which number the four in the order above. Where a
             traced one has a repeat or another number, that step is left out.
         gray: A bool, or an array of them, to make results grey after the four.
@@ -91,13 +98,25 @@ def as_jitter(
 ) -> Jitter:
     mean, std = levels.mean_and_std(mean, std)
     return Jitter(
-        tuple(map(arguments.as_real, STEPS, amounts)),
+        tuple(map(_as_amount, STEPS, amounts)),
         None if order is None else _check_order(arguments.as_array("order", order)),
         arguments.as_flags("gray", gray),
         mean,
         std,
         dtype,
     )
+
+
+def _as_amount(name: str, value: Any) -> Any:
+    amount = arguments.as_real(name, value)
+    if name == "hue":
+        wanted, low, high = "in turns, from -1 to 1 (divide degrees by 360)", -1.0, 1.0
+    else:
+        wanted, low, high = "a factor of at least 0, where 1 changes nothing", 0, math.inf
+    arguments.check_values(
+        name, amount, wanted, lambda a: (a >= low) & (a <= high) | ~np.isfinite(a)
+    )
+    return amount
 
 
 def _check_order(order: Any) -> Any:
@@ -113,14 +132,13 @@ def bind_jitter(x: Batch, jitter: Jitter) -> jax.Array | Padded:
     x.require_slot()
     if x.channels not in (1, 3):
         raise ValueError(f"x must have 1 or 3 channels; got shape {x.data.shape}")
-    shuffled = jitter.order is not None
     # In the order in which the handler reads them, and `_definition` slices them.
     fields = [
         *(
             Operand(name, jnp.where(jnp.isfinite(amount), amount, no_change), 0)
             for name, amount, no_change in zip(STEPS, jitter.amounts, _NO_CHANGE, strict=True)
         ),
-        Operand("order", jitter.order if shuffled else jnp.asarray(np.arange(4)), 1),
+        Operand("order", jnp.asarray(np.arange(4)) if jitter.order is None else jitter.order, 1),
         Operand("gray", jitter.gray, 0),
         arguments.per_channel("mean", jitter.mean, x.channels),
         arguments.per_channel("std", jitter.std, x.channels),
@@ -133,7 +151,7 @@ def bind_jitter(x: Batch, jitter: Jitter) -> jax.Array | Padded:
         for entry in (jnp.unstack(field.array, axis=-1) if field.rank else [field.array])
     ]
     parameters = Operand("the amounts", matrices.assemble([entries])[..., 0, :], 1)
-    return x.bind_same_size(_jitter_op, parameters, shuffled=shuffled, dtype=jitter.dtype)
+    return x.bind_same_size(_jitter_op, parameters, dtype=jitter.dtype)
 
 
 def _clip(values: jax.Array) -> jax.Array:
@@ -141,20 +159,8 @@ def _clip(values: jax.Array) -> jax.Array:
     return jnp.where(values >= 0, jnp.where(values <= 1, values, 1), 0)
 
 
-def _gray(image: jax.Array) -> jax.Array:
-    if image.shape[-1] == 1:
-        return image
-    return color_math.transform(_GRAY_WEIGHTS, jnp.unstack(image, axis=-1))[0][..., None]
-
-
-def _rotate_hue(image: jax.Array, turns: jax.Array) -> jax.Array:
-    if image.shape[-1] == 1:
-        return image
-    hue, *others = color_math.rgb_to_hsv(jnp.unstack(image, axis=-1))
-    rotated = jnp.stack(color_math.hsv_to_rgb([hue + turns, *others]), axis=-1)
-    # A rotation by 0 returns the input bit for bit, but keeps the derivative of the round trip.
-    unchanged = jax.lax.stop_gradient(image) + (rotated - jax.lax.stop_gradient(rotated))
-    return jnp.where(turns == 0, unchanged, rotated)
+def _gray(channels: Channels) -> jax.Array:
+    return channels[0] if len(channels) == 1 else color_math.transform(_GRAY_WEIGHTS, channels)[0]
 
 
 @broadcasting
@@ -164,7 +170,6 @@ def _definition(
     sizes: jax.Array | None = None,
     *,
     layout: Layout,
-    shuffled: bool,
     dtype: np.dtype,
 ) -> jax.Array:
     amounts, order, gray = parameters[:4], parameters[4:8], parameters[8]
@@ -172,24 +177,39 @@ def _definition(
     source = Sample(x, sizes, layout)
     height, width = (jnp.maximum(n, 1).astype(parameters.dtype) for n in source.extents)
 
-    def take_step(image: jax.Array, step: Any) -> tuple[jax.Array, None]:
+    # One channel has no saturation or hue.
+    step_count = 4 if x.shape[-1] == 3 else 2
+
+    def take_step(channels: list[jax.Array], step: jax.Array) -> tuple[list[jax.Array], None]:
         amount = jnp.where(np.arange(4) == step, amounts, 0).sum()
-        grays = _gray(image)
+        left_out = (step < 0) | (step >= step_count)
+        off = left_out | (amount == jnp.where(step == 3, 0, 1))
+        # A step that is off is still taken, for the derivative by its amount. It returns values in
+        # 0..1 exactly, as long as it multiplies no infinity by 0.
+        largest = jnp.where(off, _LARGEST_SUMMED, jnp.inf)
+        given = [jnp.where(abs(each) <= largest, each, 0) for each in channels]
+        grays = _gray(given)
         mean_gray = source.zero_padding(grays).sum() / (height * width)
         other = jnp.where(step == 1, mean_gray, jnp.where(step == 2, grays, 0))
-        blended = amount * image + (1 - amount) * other
-        taken = _clip(jnp.where(step == 3, _rotate_hue(image, amount), blended))
-        return jnp.where((step >= 0) & (step < 4), taken, image), None
+        taken = [amount * each + (1 - amount) * other for each in given]
+        if len(given) == 3:
+            pairs = zip(color_math.rotate_hue(given, amount), taken, strict=True)
+            taken = [jnp.where(step == 3, *pair) for pair in pairs]
+        return [
+            jnp.where(left_out | (off & ~((old >= 0) & (old <= 1))), old, _clip(new))
+            for old, new in zip(channels, taken, strict=True)
+        ], None
 
     image = source.zero_padding(x).astype(parameters.dtype) / dtypes.full_scale(x.dtype)
-    image = jnp.where(jnp.isnan(image), 0, image)
-    if shuffled:
-        repeated = jnp.tril(order[:, None] == order, -1).any(-1)
-        image, _ = jax.lax.scan(take_step, image, jnp.where(repeated, -1, order).astype("int32"))
-    else:
-        for step in range(4):
-            image, _ = take_step(image, step)
-    image = (jnp.where(gray != 0, _gray(image), image) - mean) / std
+    repeated = jnp.tril(order[:, None] == order, -1).any(-1)
+    steps = jnp.where(repeated, -1, order).astype("int32")
+    # Unrolled, the steps take ten times as long on a CPU, where XLA fuses them and repeats work.
+    channels, _ = jax.lax.scan(take_step, jnp.split(image, x.shape[-1], axis=-1), steps)
+    image = jnp.concatenate(channels, axis=-1)
+    if len(channels) == 3:
+        grays = _gray([jnp.where(jnp.isnan(each), 0, each) for each in channels])
+        image = jnp.where(gray != 0, grays, image)
+    image = (image - mean) / std
     return source.zero_padding(dtypes.narrow(image * dtypes.full_scale(dtype), dtype))
 
 

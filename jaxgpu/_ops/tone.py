@@ -19,7 +19,7 @@ from jaxgpu._core.operands import Operand, check_limit
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops import mapping, point_sampling
-from jaxgpu._ops.tone_math import ToneOperations
+from jaxgpu._ops.tone_math import ToneOperations, all_bits
 
 # Exported modules store an operation's index in this list.
 OPERATIONS = (
@@ -46,27 +46,45 @@ def invert(x: ArrayLike | Padded) -> jax.Array | Padded:
         >>> jg.invert(np.uint8([[[0, 55, 255]]])).ravel().tolist()
         [255, 200, 0]
     """
-    return _one_operation(x, "invert")
+    return _one_operation(as_batch("x", x), "invert")
 
 
 def solarize(x: ArrayLike | Padded, threshold: ArrayLike) -> jax.Array | Padded:
     """Inverts the values at or above `threshold`, which is per sample and in the input's scale.
 
+    An infinite threshold changes nothing.
+
     Example:
         >>> jg.solarize(np.uint8([[[100, 128, 200]]]), 128).ravel().tolist()
         [100, 127, 55]
     """
-    return _one_operation(x, "solarize", "threshold", arguments.as_real("threshold", threshold))
+    batch, level = as_batch("x", x), arguments.as_real("threshold", threshold)
+    white = dtypes.full_scale(dtypes.pixel_dtype("x's dtype", batch.dtype))
+    wanted = f"in the input's scale, from 0 to {white}, or infinite to invert nothing"
+    # Pillow's callers give one above white to invert nothing.
+    arguments.check_values(
+        "threshold", level, wanted, lambda t: (t >= 0) & (t <= white + 1) | (t == np.inf)
+    )
+    # A lone fraction was meant for the 0..1 scale. One of many may be a random draw.
+    if white > 1 and level.ndim == 0:
+        arguments.check_values("threshold", level, wanted, lambda t: (t == 0) | (t >= 1))
+    return _one_operation(batch, "solarize", "threshold", level)
 
 
 def posterize(x: ArrayLike | Padded, bits: ArrayLike) -> jax.Array | Padded:
     """Keeps the highest `bits` of each value, per sample. Floats step by 2**-bits.
 
+    All of an integer's bits, or 24 for floats, change nothing.
+
     Example:
         >>> jg.posterize(np.uint8([[[63, 100, 255]]]), 2).ravel().tolist()
         [0, 64, 192]
     """
-    return _one_operation(x, "posterize", "bits", arguments.as_real("bits", bits))
+    batch, count = as_batch("x", x), arguments.as_real("bits", bits)
+    most = all_bits(dtypes.pixel_dtype("x's dtype", batch.dtype))
+    wanted = f"a whole number from 0 to {most}"
+    arguments.check_values("bits", count, wanted, lambda n: n == n.round().clip(0, most))
+    return _one_operation(batch, "posterize", "bits", count)
 
 
 def autocontrast(x: ArrayLike | Padded) -> jax.Array | Padded:
@@ -76,18 +94,21 @@ def autocontrast(x: ArrayLike | Padded) -> jax.Array | Padded:
         >>> jg.autocontrast(np.uint8([100, 110, 150]).reshape(1, 3, 1)).ravel().tolist()
         [0, 51, 255]
     """
-    return _one_operation(x, "autocontrast")
+    return _one_operation(as_batch("x", x), "autocontrast")
 
 
 def equalize(x: ArrayLike | Padded) -> jax.Array | Padded:
-    """Flattens the histogram of each channel of each image, over 256 levels in every dtype.
+    """Flattens the histogram of each channel of each image.
+
+    On uint8 it is Pillow's. In other dtypes every distinct value is a level, and goes to its rank
+    among the pixels, so none are merged. Values that are not finite stay as they are.
 
     Example:
         >>> dull = np.uint8([100, 101, 102, 103]).repeat(85).reshape(4, 85, 1)
         >>> jg.equalize(dull)[:, 0, 0].tolist()
         [0, 85, 170, 255]
     """
-    return _one_operation(x, "equalize")
+    return _one_operation(as_batch("x", x), "equalize")
 
 
 def sharpness(x: ArrayLike | Padded, factor: ArrayLike) -> jax.Array | Padded:
@@ -98,11 +119,16 @@ def sharpness(x: ArrayLike | Padded, factor: ArrayLike) -> jax.Array | Padded:
         >>> jg.sharpness(dot, [0, 1, 2])[:, 1, 1, 0].tolist()
         [50, 130, 210]
     """
-    return _one_operation(x, "sharpness", "factor", arguments.as_real("factor", factor))
+    amount, wanted = (
+        arguments.as_real("factor", factor),
+        "finite and at least 0, where 1 changes nothing",
+    )
+    arguments.check_values("factor", amount, wanted, lambda f: (f >= 0) & (f < np.inf))
+    return _one_operation(as_batch("x", x), "sharpness", "factor", amount)
 
 
-@jitted(static=("operation", "name"), x=as_batch)
-def _one_operation(x: Any, operation: str, name: str = "amount", amount: Any = 0.0) -> Any:
+@jitted(static=("operation", "name"))
+def _one_operation(x: Batch, operation: str, name: str = "amount", amount: Any = 0.0) -> Any:
     choice, identity = np.int32(OPERATIONS.index(operation)), np.eye(2, 3, dtype="float32")
     return bind_tone(x, choice, amount, identity, np.float32(0), name=name, among=(operation,))
 
@@ -156,12 +182,12 @@ def _definition(
     among: tuple[str, ...],
     method: str,
 ) -> jax.Array:
-    image = Sample(x, sizes, layout)
-    operations = ToneOperations(image)
-
     def result_of(operation: str) -> jax.Array:
+        # An operation that is not chosen reads zeros, or it could make NaN of a derivative.
+        is_read = operation == among[0] or choice == OPERATIONS.index(operation)
+        image = Sample(jnp.where(is_read, x, jnp.zeros_like(x)), sizes, layout)
         if operation != "affine":
-            return getattr(operations, operation)(amount)
+            return getattr(ToneOperations(image), operation)(amount)
         points, _ = mapping.source_points(backward, x.shape[:2])
         return point_sampling.sample_points(
             image, points[::-1], fill, method=method, border="constant"
@@ -170,7 +196,7 @@ def _definition(
     values = result_of(among[0])
     for operation in among[1:]:
         values = jnp.where(choice == OPERATIONS.index(operation), result_of(operation), values)
-    return image.zero_padding(dtypes.narrow(values, x.dtype))
+    return Sample(x, sizes, layout).zero_padding(dtypes.narrow(values, x.dtype))
 
 
 def _attributes(

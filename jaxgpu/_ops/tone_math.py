@@ -11,7 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._batch.sample import Sample
-from jaxgpu._core import dtypes
+from jaxgpu._core import dtypes, matrices
+
+
+def all_bits(dtype: np.dtype) -> int:
+    """The number of bits at which `posterize` is off."""
+    return 24 if dtypes.is_float(dtype) else 8 * dtype.itemsize
+
+
+def _sort_keys(values: jax.Array) -> jax.Array:
+    """Integers in the order of these floats. A CPU sorts them four times as fast."""
+    bits = jax.lax.bitcast_convert_type(abs(values), f"int{8 * values.dtype.itemsize}")
+    return jnp.where(values < 0, -bits, bits)
 
 
 class ToneOperations:
@@ -28,9 +39,18 @@ class ToneOperations:
         return rounding(values) if self._dtype == np.uint8 else values
 
     def _blend(self, factor: jax.Array, other: jax.Array | float) -> jax.Array:
-        values = other + factor * (self._pixels - other)
+        """A factor of 1 is off, and does not clip."""
+        x, off = self._pixels, factor == 1
+        if self._dtype == np.uint8:
+            return jnp.floor(jnp.clip(other + factor * (x - other), 0, self._white))
+        # A blend that is off is still made, for the derivative by its factor. It returns values in
+        # range exactly, as long as it multiplies no infinity or NaN by 0.
+        kept = off & ~((x >= 0) & (x <= self._white))
+        given = jnp.where(kept, 0, x)
+        other = jnp.where(off & ~jnp.isfinite(other), given, other)
+        values = factor * given + (1 - factor) * other
         clipped = jnp.where(values < 0, 0, jnp.where(values > self._white, self._white, values))
-        return self._round_if_uint8(jnp.floor, clipped)
+        return jnp.where(kept, x, clipped)
 
     @functools.cached_property
     def _luma(self) -> jax.Array:
@@ -62,14 +82,15 @@ class ToneOperations:
         return self._blend(factor, jnp.where(inner, smooth, self._pixels))
 
     def posterize(self, bits: jax.Array) -> jax.Array:
-        is_float = dtypes.is_float(self._dtype)
-        most = 24 if is_float else 8 * self._dtype.itemsize
+        most = all_bits(self._dtype)
         count = (1 << jnp.clip(bits, 0, most).astype("int32")).astype(self._pixels.dtype)
-        step = (1 if is_float else self._white + 1) / count
-        return jnp.clip(jnp.floor(self._pixels / step), 0, count - 1) * step
+        step = (1 if dtypes.is_float(self._dtype) else self._white + 1) / count
+        coarse = jnp.clip(jnp.floor(self._pixels / step), 0, count - 1) * step
+        return jnp.where(bits >= most, self._pixels, coarse)
 
     def solarize(self, threshold: jax.Array) -> jax.Array:
-        return jnp.where(self._pixels >= threshold, self._white - self._pixels, self._pixels)
+        inverted = (self._pixels >= threshold) & (threshold < jnp.inf)
+        return jnp.where(inverted, self._white - self._pixels, self._pixels)
 
     def invert(self, _: jax.Array) -> jax.Array:
         return self._white - self._pixels
@@ -79,20 +100,33 @@ class ToneOperations:
         low = self._pixels.min((0, 1), where=counted, initial=jnp.inf)
         high = self._pixels.max((0, 1), where=counted, initial=-jnp.inf)
         low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, self._white)
-        stretched = (self._pixels - low) * self._white / span
+        # Leaving out what is not finite keeps it from the derivatives of the extremes.
+        stretched = (jnp.where(counted, self._pixels, 0) - low) * self._white / span
+        stretched = jnp.where(counted, stretched, self._pixels)
         # 1e-3 keeps rounding from taking a whole quotient below its value. Any other quotient is at
         # least 1 / 255 below the next whole number.
         return self._round_if_uint8(lambda v: jnp.floor(v + 1e-3), stretched)
 
     def equalize(self, _: jax.Array) -> jax.Array:
-        def of_channel(plane: jax.Array) -> jax.Array:
-            levels = dtypes.narrow(plane * (255 / self._white), np.dtype("uint8")).astype("int32")
-            counts = jnp.zeros(256, "int32").at[levels].add(self._valid[..., 0].astype("int32"))
-            highest = jnp.where(counts > 0, jnp.arange(256), 0).max()
-            step = (counts.sum() - counts[highest]) // 255
-            table = jnp.minimum((counts.cumsum() - counts + step // 2) // jnp.maximum(step, 1), 255)
-            return jnp.where(
-                step > 0, table[levels].astype(plane.dtype) * (self._white / 255), plane
-            )
-
+        of_channel = self._equalize_bytes if self._dtype == np.uint8 else self._equalize_by_rank
         return jax.vmap(of_channel, -1, -1)(self._pixels)
+
+    def _equalize_bytes(self, plane: jax.Array) -> jax.Array:
+        levels = plane.astype("int32")
+        counts = jnp.zeros(256, "int32").at[levels].add(self._valid[..., 0].astype("int32"))
+        highest = jnp.where(counts > 0, jnp.arange(256), 0).max()
+        step = (counts.sum() - counts[highest]) // 255
+        table = jnp.minimum((counts.cumsum() - counts + step // 2) // jnp.maximum(step, 1), 255)
+        return jnp.where(step > 0, table[levels].astype(plane.dtype), plane)
+
+    def _equalize_by_rank(self, plane: jax.Array) -> jax.Array:
+        """Pillow's formula with a bin for every value. Fixed bins would merge close levels."""
+        counted = self._valid[..., 0] & jnp.isfinite(plane)
+        keys = _sort_keys(jnp.where(counted, jax.lax.stop_gradient(plane), jnp.inf))
+        # The faster search needs a static length.
+        method = "scan" if isinstance(keys.size, int) else "sort"
+        lower = jnp.searchsorted(jnp.sort(keys.ravel(), stable=False), keys, method=method)
+        lower = lower.astype(plane.dtype)
+        most = lower.max(where=counted, initial=0)
+        spread = matrices.divide(lower, jnp.maximum(most, 1)) * self._white
+        return jnp.where(counted & (most > 0), spread, plane)

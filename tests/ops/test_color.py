@@ -169,6 +169,33 @@ def test_a_nan_shows_in_its_own_pixel_alone(rng, src, dst):
     assert np.isnan(jg.convert_color(x, src, dst)).any(-1).tolist() == [[True, True, True, False]]
 
 
+def test_colours_out_of_range_match_scikit_image_but_have_no_negative_saturation(rng):
+    x = 3 * noise(rng, (20, 20, 3)) - 1.5
+    hsv, lit = skimage.color.rgb2hsv(unit(x)), x.max(-1) > 0
+    assert 0 < lit.mean() < 1
+    expected = np.where(lit[..., None], hsv, hsv * [1, 0, 1])
+    np.testing.assert_allclose(jg.convert_color(x, "rgb", "hsv"), expected, 1e-5, 1e-5)
+    np.testing.assert_allclose(jg.convert_color(np.float32(hsv), "hsv", "rgb"), x, atol=1e-5)
+    lab = jg.convert_color(x, "rgb", "lab")
+    assert_matches(lab, skimage.color.rgb2lab(unit(x)), 0.03)
+    np.testing.assert_allclose(jg.convert_color(lab, "lab", "rgb"), x, atol=1e-3)
+    assert_matches(jg.convert_color(x, "rgb", "ycbcr"), itu_ycbcr(unit(x)), 2e-6)
+
+
+def test_derivatives_where_two_channels_tie():
+    ties = np.float32(list(itertools.product([0.25, 0.75], repeat=3)))[1:-1]
+
+    def there_and_back(color):
+        hsv = jg.convert_color(color[None, None], "rgb", "hsv")
+        return hsv[0, 0, 0], jg.convert_color(hsv, "hsv", "rgb")[0, 0]
+
+    of_hue, of_trip = jax.jit(jax.vmap(jax.jacrev(there_and_back)))(ties)
+    after, before = (skimage.color.rgb2hsv(ties[:, None] + h * np.eye(3)) for h in (1e-6, -1e-6))
+    change = (after - before)[..., 0]
+    np.testing.assert_allclose(of_hue, (change - change.round()) / 2e-6, atol=1e-4)
+    np.testing.assert_allclose(of_trip, [np.eye(3)] * len(ties), atol=1e-5)
+
+
 LAYOUTS = ["nv12", "i420"]
 
 

@@ -73,7 +73,8 @@ def test_hue_matches_colorsys_where_channels_tie_or_nearly_do(turns):
         colorsys.hsv_to_rgb((hue + turns) % 1, *others)
         for hue, *others in itertools.starmap(colorsys.rgb_to_hsv, colors.tolist())
     ]
-    np.testing.assert_allclose(jg.adjust_color(colors[None], hue=turns)[0], expected, atol=3e-6)
+    got = jg.adjust_color(colors[None], hue=jax.device_put(np.float32(turns)))
+    np.testing.assert_allclose(got[0], expected, atol=3e-6)
 
 
 def test_contrast_uses_the_mean_of_a_padded_samples_own_pixels(rng):
@@ -111,6 +112,47 @@ def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
     np.testing.assert_allclose(of_amounts, [0.4, -0.09672, -0.09672, 3.6], atol=1e-5)
 
 
+TIES = np.float32(list(itertools.product([0.25, 0.5], repeat=3)))
+
+
+@jax.jit
+def jacobians(colors, amounts):
+    return jax.vmap(jax.jacrev(lambda c: jg.adjust_color(c[None, None], **amounts)[0, 0]))(colors)
+
+
+@pytest.mark.parametrize(
+    "amounts, expected",
+    [
+        ({"brightness": 1.2}, 1.2 * np.eye(3)),
+        ({"saturation": 0.5}, 0.5 * np.eye(3) + 0.5 * np.array([0.2989, 0.587, 0.114])),
+        ({"hue": 1e-6}, np.eye(3)),
+        ({"hue": -1e-6}, np.eye(3)),
+        ({"hue": 1 / 3}, np.roll(np.eye(3), 1, 0)),
+        ({"hue": -1 / 3}, np.roll(np.eye(3), -1, 0)),
+    ],
+)
+def test_linear_steps_have_their_matrix_where_channels_tie(amounts, expected):
+    got = jacobians(TIES, dict(zip(STEPS, (1.0, 1.0, 1.0, 0.0), strict=True)) | amounts)
+    np.testing.assert_allclose(got, np.broadcast_to(expected, got.shape), atol=2e-5)
+
+
+@pytest.mark.parametrize("turns", [0.05, -0.1, 0.2, 0.5])
+def test_the_derivative_of_hue_at_a_tie_is_that_of_colours_beside_it(rng, turns):
+    got = jacobians(TIES, dict(zip(STEPS, (1.0, 1.0, 1.0, turns), strict=True)))
+    near = TIES[:, None, None] + rng.uniform(-1e-3, 1e-3, (200, 1, 3))
+    after, before = (jitter(near + h * np.eye(3), [0, 0, 0, turns], [3]) for h in (1e-8, -1e-8))
+    slopes = np.swapaxes(after - before, -1, -2) / 2e-8
+    assert abs(slopes - np.asarray(got)[:, None]).max((2, 3)).min(1).max() < 1e-4
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_only_a_step_that_is_on_sees_and_clips_values_out_of_range(rng, step):
+    x = 2 * noise(rng, (5, 8, 3)) - 0.4
+    x[..., 0] = abs(x[..., 0])
+    amounts = np.where(np.arange(4) == step, AMOUNTS, (1, 1, 1, 0))
+    assert_matches(adjusted(x, amounts), jitter(unit(x), amounts, [step]), 1e-5)
+
+
 @pytest.mark.plain
 @pytest.mark.parametrize(
     "channels, options, error, message",
@@ -118,6 +160,8 @@ def test_gradients_are_finite_at_black_and_grey_and_pass_at_the_defaults():
         (4, {}, ValueError, "1 or 3 channels"),
         (3, {"order": [0, 1, 1, 3]}, ValueError, "a permutation of 0..3"),
         (3, {"mean": 0.5, "dtype": "uint8"}, TypeError, "a float type with mean or std"),
+        (3, {"hue": 30}, ValueError, "hue must be in turns.*degrees by 360.*got 30"),
+        (3, {"brightness": [1, -0.2]}, ValueError, "brightness must be a factor.*got -0.2"),
         (3, {"hue": np.zeros(3)}, ValueError, r"x \(2,\), hue \(3,\)"),
     ],
 )

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from PIL import Image, ImageEnhance, ImageOps
 
 import jaxgpu as jg
@@ -84,7 +85,54 @@ def test_other_dtypes_agree_with_bytes_to_a_level(dtype):
     for name, (ours, theirs) in PUBLIC.items():
         got = jg.solarize(x, 99.5 / 255 * top) if name == "solarize" else ours(x)
         assert got.dtype == dtype
-        np.testing.assert_allclose(unit(got), unit(pillow(theirs, dull())), atol=1.5 / 255)
+        # Pillow's equalize rounds the pixels of a level down, here from 76.98 to 76.
+        levels = 4 if name == "equalize" else 1.5
+        np.testing.assert_allclose(unit(got), unit(pillow(theirs, dull())), atol=levels / 255)
+
+
+@pytest.mark.parametrize("dtype, step", [("uint16", 1), ("float32", 1e-6), ("float32", 3)])
+def test_close_levels_stay_apart(rng, dtype, step):
+    x = (step * rng.permutation(np.arange(1000, 1504).repeat(2))).astype(dtype).reshape(28, 36, 1)
+    assert len(np.unique(jg.autocontrast(x))) == 504
+    # A hot pixel must not crowd the others into a few bins.
+    x[0, 0] = 60_000
+    lower = scipy.stats.rankdata(x, "min").reshape(x.shape) - 1
+    flat = np.full((3, 5, 1), x[1, 1, 0])
+    got = jg.equalize(dirty_padded(rng, [x, flat, x[:0]], (30, 36))).to_list()
+    assert_matches(got[0], lower / lower.max(), 1e-7)
+    assert len(np.unique(got[0])) == 505
+    assert_same_bits(got[1], flat)
+
+
+def test_posterize_keeps_more_than_eight_bits():
+    x = np.arange(4096).reshape(64, 64, 1)
+    assert_same_bits(jg.posterize(np.uint16(x), 14), np.uint16(x & ~3))
+    assert_same_bits(jg.posterize(np.float32(x / 2**16), 14), np.float32((x & ~3) / 2**16))
+
+
+@pytest.mark.parametrize("op", [jg.autocontrast, jg.equalize])
+def test_values_that_are_not_finite_stay_and_spoil_no_derivative(op):
+    x = np.float32([0.25, np.nan, 0.5, -np.inf, 0.75, np.inf]).reshape(1, 6, 1)
+    np.testing.assert_array_equal(op(x).ravel(), [0, np.nan, 0.5, -np.inf, 1, np.inf])
+    expected = [-1, 0, 2, 0, -1, 0] if op is jg.autocontrast else 0
+    np.testing.assert_allclose(jax.grad(lambda x: op(x)[0, 2, 0])(x).ravel(), expected)
+
+
+@pytest.mark.plain
+@pytest.mark.parametrize(
+    "op, dtype, amount, message",
+    [
+        (jg.solarize, "float32", 128, "threshold must be in the input's scale, from 0 to 1,.*128"),
+        (jg.solarize, "uint8", [256, -1], "from 0 to 255,.*got -1"),
+        (jg.solarize, "uint8", 0.5, "from 0 to 255,.*got 0.5"),
+        (jg.posterize, "uint8", 16, "bits must be a whole number from 0 to 8; got 16"),
+        (jg.posterize, "uint16", 0.5, "from 0 to 16; got 0.5"),
+        (jg.sharpness, "uint8", -0.5, "factor must be finite and at least 0.*got -0.5"),
+    ],
+)
+def test_errors(op, dtype, amount, message):
+    with pytest.raises(ValueError, match=message):
+        op(np.zeros((2, 2, 3), dtype), amount)
 
 
 def test_values_worked_out_by_hand_with_an_amount_for_each_sample():

@@ -21,7 +21,7 @@ __global__ __launch_bounds__(kThreads, JitterPolicy::kMinBlocksPerSm) void jitte
   const int growth = max(p.target.format.element_bytes - int{sizeof(T)}, 0);
   const StagedSpan<T> span(p, plan, sample, block, plan.span_elements * growth);
   const JitterRecipe& recipe = recipe_of(p, sample);
-  const uint32_t steps = encode_steps(recipe, false);
+  const uint32_t steps = encode_steps(recipe, plan.gray, false);
   const Size size = p.source.size(sample);
   float mean = 0;
   if (recipe.amount[JitterStep::kContrast] != 1) {
@@ -43,8 +43,8 @@ __global__ __launch_bounds__(kThreads, JitterPolicy::kMinBlocksPerSm) void jitte
 
 #pragma unroll 1
   for (int chunk = 0; chunk < span.count(); chunk += kChunkElements) {
-    ThreadColors colors = span.read(chunk);
-    apply_steps(colors, steps, recipe, plan.gray, mean);
+    ThreadColors colors = span.read(chunk, steps == 0 && !to_gray);
+    apply_steps(colors, steps, recipe, mean);
     if (to_gray) {
 #pragma unroll
       for (Color& c : colors.value) c.x = c.y = c.z = gray_of(c);

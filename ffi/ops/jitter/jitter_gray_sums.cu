@@ -17,7 +17,7 @@ __global__ __launch_bounds__(kThreads) void jitter_gray_sums(
   const int block = plan.blocks_divisor.peel(sample);
   const JitterRecipe& recipe = recipe_of(p, sample);
   if (recipe.amount[JitterStep::kContrast] == 1) return;
-  const uint32_t steps = encode_steps(recipe, true);
+  const uint32_t steps = encode_steps(recipe, plan.gray, true);
   const Size size = p.source.size(sample);
   float sum = 0;
 #pragma unroll 1
@@ -26,8 +26,8 @@ __global__ __launch_bounds__(kThreads) void jitter_gray_sums(
     wait_for_copies();
 #pragma unroll 1
     for (int chunk = 0; chunk < span.count(); chunk += kChunkElements) {
-      ThreadColors colors = span.read(chunk);
-      apply_steps(colors, steps, recipe, plan.gray, 0);
+      ThreadColors colors = span.read(chunk, false);
+      apply_steps(colors, steps, recipe, 0);
       if (p.source.has_sizes() || span.ends_in(chunk))
         span.zero_padding(colors, chunk, p, plan, size);
       Color color_sum = colors[0];

@@ -33,9 +33,9 @@ class StagedSpan {
 
   __device__ int count() const { return count_; }
 
-  // Returns the thread's colours in the 0..1 scale, with 0 for NaN. Colours beyond the end of the
-  // span are arbitrary.
-  __device__ __forceinline__ ThreadColors read(int chunk) const {
+  // Returns the thread's colours in the 0..1 scale, with 0 for NaN unless `keep_nans`. Colours
+  // beyond the end of the span are arbitrary.
+  __device__ __forceinline__ ThreadColors read(int chunk, bool keep_nans) const {
     Values<float, 3 * kColors> values;
 #pragma unroll
     for (int g = 0; g < kGroups; ++g) {
@@ -46,7 +46,9 @@ class StagedSpan {
         values[g * kGroupElements + e] = unpack_unit<T>(words, e);
       }
     }
-    if constexpr (!std::is_integral_v<T>) zero_nans(values);
+    if constexpr (!std::is_integral_v<T>) {
+      if (!keep_nans) zero_nans(values);
+    }
     ThreadColors colors;
     memcpy(&colors, &values, sizeof(colors));
     return colors;

@@ -34,44 +34,44 @@ __device__ __forceinline__ Color blend_and_clip(Color c, float factor, float oth
 }
 
 // Packs the recipe's order into four bits a step, with the first step lowest. Each is stored as its
-// number plus 1, so 0 ends the list. Invalid and repeated steps are dropped.
-__device__ __forceinline__ uint32_t encode_steps(const JitterRecipe& recipe,
+// number plus 1, so 0 ends the list. Steps that are invalid, repeated or off are dropped, so they
+// do not clip. A grey image has no saturation or hue.
+__device__ __forceinline__ uint32_t encode_steps(const JitterRecipe& recipe, bool gray,
                                                  bool stop_at_contrast) {
-  uint32_t steps = 0, seen = 0, position = 0;
+  uint32_t steps = 0, position = 0;
+  uint32_t dropped = (recipe.amount[JitterStep::kBrightness] == 1) << JitterStep::kBrightness |
+                     (recipe.amount[JitterStep::kContrast] == 1) << JitterStep::kContrast |
+                     (gray || recipe.amount[JitterStep::kSaturation] == 1)
+                         << JitterStep::kSaturation |
+                     (gray || recipe.amount[JitterStep::kHue] == 0) << JitterStep::kHue;
 #pragma unroll
   for (const float named : recipe.order) {
     if (!(named >= 0 && named < float{JitterStep::kSteps})) continue;
     const uint32_t step = named;
     if (stop_at_contrast && step == JitterStep::kContrast) break;
-    if (seen >> step & 1) continue;
-    seen |= 1 << step, steps |= (step + 1) << position, position += 4;
+    if (dropped >> step & 1) continue;
+    dropped |= 1 << step, steps |= (step + 1) << position, position += 4;
   }
   return steps;
 }
 
 __device__ __forceinline__ void apply_steps(ThreadColors& colors, uint32_t steps,
-                                            const JitterRecipe& recipe, bool gray, float mean) {
+                                            const JitterRecipe& recipe, float mean) {
 #pragma unroll 1
   for (; steps; steps >>= 4) {
     const int step = (steps & 15) - 1;
     const float amount = recipe.amount[step];
-    if (step == JitterStep::kSaturation && gray) {
-#pragma unroll
-      for (Color& c : colors.value)
-        c = {blend_and_clip(c.x, amount, c.x), blend_and_clip(c.y, amount, c.y),
-             blend_and_clip(c.z, amount, c.z)};
-    } else if (step == JitterStep::kSaturation) {
+    if (step == JitterStep::kSaturation) {
 #pragma unroll
       for (Color& c : colors.value) c = blend_and_clip(c, amount, gray_of(c));
-    } else if (step == JitterStep::kHue && amount != 0 && !gray) {
+    } else if (step == JitterStep::kHue) {
       const HueRotation rotate(amount);
 #pragma unroll
       for (Color& c : colors.value) c = rotate(c);
     } else {
-      const float factor = step == JitterStep::kHue ? 1 : amount,
-                  other = step == JitterStep::kContrast ? mean : 0;
+      const float other = step == JitterStep::kContrast ? mean : 0;
 #pragma unroll
-      for (Color& c : colors.value) c = blend_and_clip(c, factor, other);
+      for (Color& c : colors.value) c = blend_and_clip(c, amount, other);
     }
   }
 }
