@@ -114,6 +114,11 @@ __device__ __forceinline__ void add_tap(float& sum, float weight, float value) {
   if (std::is_integral_v<T> || weight != 0) sum = fmaf(weight, value, sum);
 }
 
+// Clips a filtered value to 0..`white`. A `fill` that is not finite stays as it is.
+__device__ __forceinline__ float saturate(float value, float white) {
+  return fabsf(value) <= FLT_MAX ? fminf(fmaxf(value, 0), white) : value;
+}
+
 // Floats near this one have no fraction bits, so adding it to a small number rounds that number and
 // leaves the integer in the low bits of the sum.
 constexpr float kRoundingBias = 0x1.8p23f;

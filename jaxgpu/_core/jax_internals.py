@@ -1,7 +1,7 @@
 """Every use of a JAX interface that has no promise of stability.
 
-That is `jax.core`, `jax.extend`, `jax.interpreters`, the lowering context and the fields of
-abstract values. If a new JAX release breaks the ops, the fix belongs in this file.
+That is `jax.core`, `jax.extend`, `jax.interpreters`, `jaxlib`, the lowering context and the fields
+of abstract values. If a new JAX release breaks the ops, the fix belongs in this file.
 """
 
 import dataclasses
@@ -12,6 +12,7 @@ from typing import Any
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, xla
+from jaxlib._jax import register_custom_call_target  # type: ignore[import-not-found]
 
 Arrays = Sequence[jax.Array]
 Rule = Callable[..., Any]
@@ -21,6 +22,11 @@ eval_jaxpr = jax.core.eval_jaxpr
 instantiate_zeros = ad.instantiate_zeros
 # Whether an argument of a transpose rule is one that the rule must return a cotangent for.
 is_linear_input = ad.is_undefined_primal
+
+
+def register_host_handler(target: str, handler: Any) -> None:
+    """Hands XLA an FFI handler at once, where `jax.ffi` waits for a backend to start."""
+    register_custom_call_target(target, handler, "Host", 1)
 
 
 def is_traced(value: Any) -> bool:

@@ -67,10 +67,12 @@ def _laplace_expansion(rows: Entries, sign: int) -> Any:
     )
 
 
+def determinant_of(rows: Entries) -> Any:
+    return _laplace_expansion(rows, -1)
+
+
 def _cofactor(rows: Entries, i: int, j: int) -> Any:
-    minor = _laplace_expansion(
-        [[*row[:j], *row[j + 1 :]] for row in (*rows[:i], *rows[i + 1 :])], -1
-    )
+    minor = determinant_of([[*row[:j], *row[j + 1 :]] for row in (*rows[:i], *rows[i + 1 :])])
     return -minor if (i + j) % 2 else minor
 
 
@@ -87,7 +89,7 @@ def inverse(matrix: jax.Array) -> jax.Array:
     indices, last = range(matrix.shape[-1]), matrix.shape[-1] - 1
     rows = [[matrix[..., i, j] for j in indices] for i in indices]
     # Scaling rows by powers of two is exact, and keeps the determinant from under- or overflowing.
-    scales = [_reciprocal_power_of_two(_largest(row)) for row in rows]
+    scales = [_row_scale(_largest(row)) for row in rows]
     rows = [[entry * scale for entry in row] for row, scale in zip(rows, scales, strict=True)]
     cofactors = [[_cofactor(rows, i, j) for j in indices] for i in indices]
     adjugate = [cofactors[i][j] * scales[i] for j in indices for i in indices]
@@ -113,11 +115,17 @@ def _inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple
     return result, jnp.where(jnp.isnan(result), 0, -product(product(defined, *tangents), defined))
 
 
-def _reciprocal_power_of_two(x: jax.Array) -> jax.Array:
+def _row_scale(x: jax.Array) -> jax.Array:
+    """A power of two that brings a row's largest entry near 1, or 1 if that entry is moderate.
+
+    XLA may compute an entry in several fusions that round differently. Were there a step in the
+    scale at an ordinary value such as 1, they could disagree on the scale by a factor of two.
+    """
     info = jnp.finfo(x.dtype)
     bits = jax.lax.bitcast_convert_type(x, f"int{info.bits}")
     exponent = jnp.maximum(2 * (info.maxexp - 1) - (bits >> info.nmant), 1)
-    return jax.lax.bitcast_convert_type(exponent << info.nmant, x.dtype)
+    scale = jax.lax.bitcast_convert_type(exponent << info.nmant, x.dtype)
+    return jnp.where((x > 2**-16) & (x < 2**16), 1, scale)
 
 
 def divide(numerator: Any, denominator: jax.Array) -> jax.Array:

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jaxlib._jax import register_custom_call_target
+
+from jaxgpu._core import jax_internals
 
 # Older ones cannot limit a kernel's registers from its source.
 _OLDEST_NVRTC = 12040
@@ -47,7 +48,7 @@ def cache_folder() -> str:
 def load_compiler() -> Any:
     """NVRTC, from pip's or conda's package or from a CUDA toolkit."""
     # Importing it takes time that a machine with no GPU need not spend.
-    from cuda.pathfinder import load_nvidia_dynamic_lib
+    from cuda.pathfinder import load_nvidia_dynamic_lib  # type: ignore[import-untyped]
 
     return module.Compiler(load_nvidia_dynamic_lib("nvrtc").abs_path)
 
@@ -56,7 +57,7 @@ def _register_handlers(handlers: dict[str, Any]) -> None:
     # XLA refuses a handler whose FFI version is too old or too new for it. Through `jax.ffi` it
     # does so only when the backend starts, and JAX then has no backend at all. So it is asked now.
     try:
-        register_custom_call_target("jaxgpu_ffi_version_check", handlers["jaxgpu_flip"], "Host", 1)
+        jax_internals.register_host_handler("jaxgpu_ffi_version_check", handlers["jaxgpu_flip"])
     except jax.errors.JaxRuntimeError as error:
         raise _NoKernelsError(
             f"JAX {jax.__version__} does not accept the FFI version that jaxgpu was built for "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,9 +13,14 @@ from jax.typing import DTypeLike
 from jaxgpu._batch.interface import Batch
 from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
+from jaxgpu._core.computations import Arrays
+from jaxgpu._core.handlers import Handlers
 from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand, batch_shape
+from jaxgpu._ops.taps import overshoots
 
+# Black and white keep their derivatives, though rounding may put them this far beyond 0..1.
+_SATURATION_MARGIN = 2**-18
 # No spread of values in 0..1 comes near this, and any in 0..255 is well beyond it.
 _LARGEST_UNIT_STD = 4
 
@@ -160,10 +166,61 @@ def to_result(
     result: np.dtype,
     *,
     normalize: bool,
-    nearest: bool,
+    method: str,
 ) -> jax.Array:
     """Takes one sample's values from the source's scale to the result's, or normalises them."""
     if not normalize:
-        return dtypes.resampled(values, source, result, nearest)
+        return dtypes.resampled(values, source, result, method == "nearest")
     _, mean, std = jnp.expand_dims(rows, range(1, values.ndim))
-    return dtypes.narrow((values * (1 / dtypes.full_scale(source)) - mean) / std, result)
+    values = values * (1 / dtypes.full_scale(source))
+    if saturates(source, method):
+        values = _saturate(values)
+    return dtypes.narrow((values - mean) / std, result)
+
+
+def saturates(source: np.dtype, method: str) -> bool:
+    """Whether values are clipped to 0..1 before they are normalised, as integer pixels would be."""
+    return not dtypes.is_float(source) and overshoots(method)
+
+
+@jax.custom_jvp
+def _saturate(values: jax.Array) -> jax.Array:
+    """Clips to 0..1, but keeps a `fill` that is not finite."""
+    return jnp.where(jnp.isfinite(values), jnp.clip(values, 0, 1), values)
+
+
+def _is_saturated(values: jax.Array) -> jax.Array:
+    return jnp.isfinite(values) & (abs(values - 0.5) > 0.5 + _SATURATION_MARGIN)
+
+
+_saturate.defjvps(lambda tangent, _, values: jnp.where(_is_saturated(values), 0, tangent))
+
+
+def normalized_gradient(
+    handlers: Handlers,
+    wanted: Mapping[int, Any],
+    cotangent: jax.Array,
+    operands: Arrays,
+    index: int,
+    options: Mapping[str, Any],
+) -> dict[int, jax.Array]:
+    """The gradients of an op that normalises, from its handlers for the call that does not.
+
+    A normalised result is `(v - mean) / std`, where `v` is the plain float32 result, saturated.
+    `index` is that of the rows among the operands.
+    """
+    rows = operands[index]
+    operands = [*operands[:index], rows[..., :1, :], *operands[index + 1 :]]
+    options = {**options, "normalize": False, "dtype": np.dtype("float32")}
+    pixel_axes = range(len(handlers.batch), cotangent.ndim - 1)
+    mean, std = (jnp.expand_dims(rows[..., row, :], pixel_axes) for row in (1, 2))
+    grad_plain = grad_v = cotangent.astype("float32") / std
+    # XLA drops this call if nothing below uses it.
+    (v,) = handlers.forward(*operands, **options)
+    if saturates(operands[0].dtype, options["method"]):
+        v, grad_plain = _saturate(v), jnp.where(_is_saturated(v), 0, grad_v)
+    gradients = handlers.gradient(wanted, [grad_plain], *operands, **options)
+    if index in wanted:
+        grad_mean, grad_std = -grad_v.sum(pixel_axes), -(grad_v * (v - mean) / std).sum(pixel_axes)
+        gradients[index] = jnp.stack([gradients[index][..., 0, :], grad_mean, grad_std], -2)
+    return gradients

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,13 +17,14 @@ from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
 from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike, Method
-from jaxgpu._core.handlers import gradient_threads
+from jaxgpu._core.computations import Arrays
+from jaxgpu._core.handlers import Handlers, gradient_threads
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.spec import GradientSpec, OpSpec
 from jaxgpu._ops import borders, separable
-from jaxgpu._ops.levels import Levels, as_levels, to_result
+from jaxgpu._ops.levels import Levels, as_levels, normalized_gradient, saturates, to_result
 from jaxgpu._ops.taps import METHODS, Span, box_filter, canonical_filter
 
 FITS = ("stretch", "pad", "crop")
@@ -52,7 +54,8 @@ def resize(
         fit: `stretch`; `pad`, to keep the aspect ratio and surround the image with `fill`; or
             `crop`, to keep it and cover the result. Both centre the image.
         fill: A scalar or `[..., C]`, in the input's scale.
-        mean: A scalar or `[..., C]` in the 0..1 scale, subtracted last.
+        mean: A scalar or `[..., C]` in the 0..1 scale, subtracted last. Integer pixels saturate
+            before that.
         std: Likewise, and divided by.
         dtype: The result's. By default the input's, or float32 with `mean` or `std`.
 
@@ -199,7 +202,7 @@ def _definition(
             for span, count, extent in zip(spans, size, image.extents, strict=True)
         )
         values = separable.filter_image(image, down, across, rows[0])
-    return to_result(values, rows, x.dtype, dtype, normalize=normalize, nearest=method == "nearest")
+    return to_result(values, rows, x.dtype, dtype, normalize=normalize, method=method)
 
 
 def _gradient_attributes(
@@ -225,5 +228,21 @@ def _partial_sums(result_shape: tuple[int, ...]) -> list[int]:
     return [threads * result_shape[-1], 0, threads]
 
 
-_gradient = GradientSpec(_gradient_attributes, _partial_sums)
+def _resize_gradient(
+    handlers: Handlers,
+    wanted: Mapping[int, Any],
+    cotangents: Arrays,
+    *operands: Any,
+    **options: Any,
+) -> dict[int, jax.Array]:
+    """The gradient handler normalises, but does not saturate."""
+    if options["normalize"] and saturates(operands[0].dtype, options["method"]):
+        return normalized_gradient(handlers, wanted, cotangents[0], operands, _LEVELS, options)
+    return handlers.gradient(wanted, cotangents, *operands, **options)
+
+
+# The index of `rows` among the operands.
+_LEVELS = 3
+
+_gradient = GradientSpec(_gradient_attributes, _partial_sums, _resize_gradient)
 _resize_op = define_primitive(OpSpec("resize", _definition, resampled_type, _attributes, _gradient))

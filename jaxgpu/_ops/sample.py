@@ -17,7 +17,7 @@ from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
-from jaxgpu._core import arguments, dtypes
+from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike, Method
 from jaxgpu._core.computations import Arrays
 from jaxgpu._core.handlers import Handlers, gradient_threads
@@ -26,9 +26,11 @@ from jaxgpu._core.operands import Operand, check_limit
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.spec import GradientSpec, OpSpec
 from jaxgpu._ops import mapping, taps
+from jaxgpu._ops.antialiasing import widenings
 from jaxgpu._ops.borders import BORDERS, TRIM
-from jaxgpu._ops.levels import Levels, as_levels, fill_and_dtype, to_result
+from jaxgpu._ops.levels import Levels, as_levels, fill_and_dtype, normalized_gradient, to_result
 from jaxgpu._ops.point_sampling import METHODS, sample_points
+from jaxgpu._ops.ties import break_ties
 
 
 def warp(
@@ -58,8 +60,8 @@ def warp(
         fill: A scalar or `[..., C]`, in the input's scale. It is read outside the image under
             `constant`, and under every border where there is no source: a singular matrix, a
             coordinate that is not finite, an empty image.
-        antialias: Whether to widen the filter along each source axis by the local shrink factor,
-            up to 16. As in `resize`, `nearest` ignores it, and `cubic-pytorch` becomes `cubic`.
+        antialias: Whether to widen the filter along each source axis by the local shrink factor.
+            As in `resize`, `nearest` ignores it, and `cubic-pytorch` becomes `cubic`.
         dtype: The result's. By default, the input's.
 
     Returns:
@@ -73,17 +75,17 @@ def warp(
     method = arguments.as_method("method", method, METHODS)
     arguments.check_choice("border", border, BORDERS)
     method, antialias = taps.canonical_filter(method, antialias)
-    matrices = arguments.as_real("matrix", matrix)
-    if matrices.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
+    given = arguments.as_real("matrix", matrix)
+    if given.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
         raise ValueError(
             "matrix must be [..., 2, 3] or [..., 3, 3], or for volumes [..., 3, 4] or [..., 4, 4]; "
-            f"got shape {matrices.shape}"
+            f"got shape {given.shape}"
         )
-    volume = matrices.shape[-1] == 4
+    volume = given.shape[-1] == 4
     batch = as_batch("x", x, volume=volume)
     return _warp(
         batch,
-        matrices,
+        given,
         as_levels(batch, fill, None, None, dtype, nearest=method == "nearest"),
         inverse=arguments.as_static_bool("inverse", inverse),
         size=None if size is None else arguments.as_sampled_size("size", size, 3 if volume else 2),
@@ -96,10 +98,14 @@ def warp(
 
 @jitted(static=("inverse", "size", "method", "border", "antialias", "volume"))
 def _warp(x: Batch, matrix: jax.Array, levels: Levels, *, inverse: bool, **options: Any) -> Any:
+    rows = matrix.shape[-2]
+    matrix = matrix.astype(dtypes.compute_dtype(matrix.dtype, x.dtype, levels.dtype))
     if not inverse:
-        matrix = matrix.astype(dtypes.compute_dtype(matrix.dtype, x.dtype, levels.dtype))
-        matrix = transforms.invert(matrix)[..., : matrix.shape[-2], :]
-    return bind_warp(x, Operand("matrix", matrix, 2), levels, **options)
+        matrix = transforms.invert(matrix)
+    # With no size, a `Packed` has no slot either, and `bind_warp` refuses it.
+    if options["method"] == "nearest" and (size := options["size"] or x.slot):
+        matrix = break_ties(matrices.square(matrix), size[::-1])
+    return bind_warp(x, Operand("matrix", matrix[..., :rows, :], 2), levels, **options)
 
 
 def bind_warp(
@@ -147,10 +153,9 @@ def _warp_definition(
 ) -> jax.Array:
     image = Sample(x, sizes, layout)
     points, w = mapping.source_points(matrix, size or x.shape[:-1])
-    widths = mapping.shrink_factors(matrix, points, w)[::-1] if antialias else None
-    values = sample_points(image, points[::-1], rows[0], widths, method=method, border=border)
-    nearest = method == "nearest"
-    values = to_result(values, rows, x.dtype, dtype, normalize=normalize, nearest=nearest)
+    widened = widenings(matrix, points, w, image.extents[::-1], border)[::-1] if antialias else None
+    values = sample_points(image, points[::-1], rows[0], widened, method=method, border=border)
+    values = to_result(values, rows, x.dtype, dtype, normalize=normalize, method=method)
     return image.zero_padding(values) if size is None else values
 
 
@@ -166,30 +171,13 @@ def _warp_gradient(
     handlers: Handlers,
     wanted: Mapping[int, Any],
     cotangents: Arrays,
-    x: jax.Array,
-    matrix: jax.Array,
-    rows: jax.Array,
-    *sizes: jax.Array,
+    *operands: Any,
     **options: Any,
 ) -> dict[int, jax.Array]:
-    """The gradient handler does not normalise, so that step is differentiated here.
-
-    A normalised result is `(v - mean) / std`, where `v` is the plain warp's float32 result.
-    """
-    if not options["normalize"]:
-        return handlers.gradient(wanted, cotangents, x, matrix, rows, *sizes, **options)
-    (cotangent,) = cotangents
-    options["dtype"] = jnp.dtype("float32")
-    pixel_axes = range(len(handlers.batch), cotangent.ndim - 1)
-    grad_v = cotangent.astype("float32") / jnp.expand_dims(rows[..., 2, :], pixel_axes)
-    gradients = handlers.gradient(
-        wanted, [grad_v], x, matrix, rows[..., :1, :], *sizes, **options | {"normalize": False}
-    )
-    if _LEVELS in wanted:
-        (result,) = handlers.forward(x, matrix, rows, *sizes, **options)
-        grad_mean, grad_std = -grad_v.sum(pixel_axes), -(grad_v * result).sum(pixel_axes)
-        gradients[_LEVELS] = jnp.stack([gradients[_LEVELS][..., 0, :], grad_mean, grad_std], -2)
-    return gradients
+    """The gradient handler does not normalise."""
+    if options["normalize"]:
+        return normalized_gradient(handlers, wanted, cotangents[0], operands, _LEVELS, options)
+    return handlers.gradient(wanted, cotangents, *operands, **options)
 
 
 def sample(

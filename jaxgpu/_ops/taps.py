@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxgpu._core import arguments, matrices
 from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.rounding import computed_once
 from jaxgpu._ops import borders
 
 # Exported modules store a method's index in this list.
@@ -47,6 +48,7 @@ class Span(NamedTuple):
 
     @classmethod
     def between(cls, ends: jax.Array) -> "Span":
+        ends = computed_once(ends)
         ends = jnp.where((abs(ends) <= _MAX_BOX_COORDINATE).all(), ends, -1)
         (start, end), fractions = jnp.floor(ends).astype("int32"), ends - jnp.floor(ends)
         return cls(start, fractions[0], end - start, fractions[1] - fractions[0])
@@ -61,8 +63,8 @@ class Span(NamedTuple):
         estimate = jnp.floor(along * self.length.astype(dtype)).astype("int32")
         shift = count if from_pixel_centres else 0
         carry, remainder = jnp.divmod(odd * self.length - shift - estimate * period, period)
-        rest = remainder.astype(dtype) / period + (
-            self.start_fraction + along * self.length_fraction
+        rest = computed_once(
+            remainder.astype(dtype) / period + (self.start_fraction + along * self.length_fraction)
         )
         whole = self.start + estimate + carry + jnp.floor(rest).astype("int32")
         return whole, rest - jnp.floor(rest)
@@ -72,6 +74,11 @@ def canonical_filter(method: str, antialias: Any) -> tuple[str, bool]:
     """`nearest` ignores antialiasing, and antialiased `cubic-pytorch` is `cubic`, as in PyTorch."""
     antialias = arguments.as_static_bool("antialias", antialias) and method != "nearest"
     return "cubic" if method == "cubic-pytorch" and antialias else method, antialias
+
+
+def overshoots(method: str) -> bool:
+    """Whether the filter has negative weights, and so can go beyond the range of its pixels."""
+    return RADII.get(method, 1) > 1
 
 
 def _sin_pi(x: jax.Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """An eager call is one program, which new numbers reuse and whose arguments are checked first."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -126,28 +128,21 @@ def test_a_traced_pad_shifts_as_a_plain_one_does():
         jax.jit(recipes.padded_shift)(KEY, X, 2.0)
 
 
-def levels_operand(call, *args):
-    """The shape of the levels of the only op in `call`, or None if the device computes them."""
-    traced = jax.make_jaxpr(call)(*args)
-    (op,) = (
-        each for each in traced.eqns if each.primitive.name in ("jaxgpu_resize", "jaxgpu_warp")
-    )
-    levels = op.invars[3 if op.primitive.name == "jaxgpu_resize" else 2]
-    for each in traced.eqns[::-1]:
-        if each.outvars[0] is levels:
-            if each.invars[0].aval.size != levels.aval.size or len(each.invars) > 1:
-                return None
-            levels = each.invars[0]
-    return None if any(levels is each for each in traced.jaxpr.invars) else levels.aval.shape
+def has_constant(shape, call, *args):
+    """Whether the program holds a float32 constant of `shape` that starts with 9."""
+    pattern = rf"constant dense<\[*9\.0+e\+00[^>]*> : tensor<{shape}xf32>"
+    return bool(re.search(pattern, lowered_text(call, args, "cpu")))
 
 
 def test_plain_levels_are_one_constant_under_jit():
+    """To stack the fill, the means and the stds on the device would take a launch."""
     numbers = {"fill": 9, "mean": (0.4, 0.5, 0.6), "std": 0.2}
-    assert levels_operand(lambda x: jg.resize(x, (4, 4), **numbers), X) == (3, 3)
-    assert levels_operand(lambda x: jg.crop_resize(x, BOXES[0], (4, 4), fill=9), X) == (1, 1)
-    assert levels_operand(lambda x, g: jg.apply(x, g, **numbers), X, turned()) == (3, 3)
-    assert levels_operand(recipes.imagenet_train, KEY, X) == (3, 3)
-    assert levels_operand(lambda x, std: jg.resize(x, (4, 4), std=std), X, 0.2) is None
+    assert has_constant("3x3", lambda x: jg.resize(x, (4, 4), **numbers), X)
+    assert has_constant("1x1", lambda x: jg.crop_resize(x, BOXES[0], (4, 4), fill=9), X)
+    assert has_constant("3x3", lambda x, g: jg.apply(x, g, **numbers), X, turned())
+    assert not has_constant(
+        "3x3", lambda x, s: jg.resize(x, (4, 4), **numbers | {"std": s}), X, 0.2
+    )
 
 
 @pytest.mark.built

@@ -55,7 +55,7 @@ def case(op, rng, *shapes, **options):
 
 @pytest.mark.plain
 def test_the_resampling_ops_have_gradient_kernels():
-    names = {"warp", "antialiased_warp", "sample", "resize", "gaussian_blur"}
+    names = {"warp", "sample", "resize", "gaussian_blur"}
     assert {f"jaxgpu_{name}" for name in names} <= WITH_KERNELS
 
 

@@ -9,7 +9,6 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from test_examples import ROOT, run_example
 
 from example_scripts import ROOT, run_example
 from helpers import photo

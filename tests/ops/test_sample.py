@@ -1,6 +1,5 @@
-"""`sample`, volumes and the antialiased warp."""
+"""`sample`, and volumes."""
 
-import jax
 import numpy as np
 import pytest
 import skimage.transform
@@ -22,7 +21,7 @@ from jaxgpu import transforms
 from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.point_sampling import METHODS
 from op_table import matrices, volume_matrices
-from oracles import pillow_resize, scipy_sample, source_points
+from oracles import scipy_sample, source_points
 
 
 @each_pair(border=BORDERS, order=[0, 1], shape=[(13, 17, 3), (5, 13, 17, 2)])
@@ -129,44 +128,6 @@ def test_cubic_matches_scikit_image_in_an_image_and_in_a_slice_of_a_volume(rng):
     assert_resampled(jg.sample(x, points, method="cubic"), expected, 1e-4)
     in_slice = np.dstack([points, np.full(points.shape[:2], 1.5, "float32")])[::5, ::5]
     assert_resampled(jg.sample([0 * x, x], in_slice, method="cubic"), expected[::5, ::5], 1e-4)
-
-
-@product_for_kernels(method=["linear", "cubic"], size=[(9, 10), (47, 200), (65, 31)])
-def test_an_antialiased_scale_agrees_with_resize_and_pillow(method, size):
-    x = photo("float32")
-    matrix = transforms.from_box([0, 0, 151, 130], size)
-    got = np.asarray(jg.warp(x, matrix, size, method=method, antialias=True))[3:-3, 3:-3]
-    assert_resampled(got, pillow_resize(x, size, method)[3:-3, 3:-3], 1e-4)
-    assert_agree(got, np.asarray(jg.resize(x, size, method=method))[3:-3, 3:-3], 1e-4)
-
-
-def test_antialiasing_stops_at_a_shrink_of_16():
-    x = np.zeros((1, 160, 1), "float32")
-    x[0, 80 + 15] = x[0, 80 + 16] = 1
-    got = jg.warp(x, [[160, 0, 0], [0, 1, 0]], (1, 1), inverse=True, antialias=True)
-    np.testing.assert_allclose(got.item(), (1 - 15.5 / 16) / 16, rtol=1e-5)
-
-
-def test_antialiasing_leaves_a_rotation_alone_and_greys_a_shrunk_checkerboard():
-    turn = transforms.rotation(degrees=31, center=(60, 60))
-    x = photo("float32")
-    assert_agree(jg.warp(x, turn, antialias=True), jg.warp(x, turn))
-    board = (np.indices((64, 64, 1)).sum(0) % 2).astype("float32")
-    tilt = transforms.compose(turn, [[0.2, 0, 0], [0, 0.15, 0], [0.001, 0, 1]])
-    smooth, rough = (jg.warp(board, tilt, border="wrap", antialias=a) for a in (True, False))
-    assert abs(smooth - 0.5).max() < 0.01 and abs(rough - 0.5).max() > 0.3
-
-
-@pytest.mark.kernels
-@pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("method", ["linear", "cubic"])
-def test_antialiasing_kernel_under_every_border(rng, border, method):
-    x, matrix = noise(rng, (3, 20, 30, 4), "uint8"), matrices(rng, (3,))
-    matrix[:, :2] *= np.float32([1, 0.4, 0.03])[:, None, None]
-    call = jax.jit(
-        lambda: jg.warp(x, matrix, (9, 14), method=method, border=border, antialias=True)
-    )
-    assert_agree(call(), plain(call))
 
 
 @pytest.mark.plain

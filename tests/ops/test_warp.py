@@ -375,3 +375,10 @@ def test_new_sizes_and_matrices_do_not_recompile(rng):
 def test_errors(arguments, error, message):
     with pytest.raises(error, match=message):
         jg.warp(**{"x": np.zeros((2, 4, 4, 3), "uint8"), "matrix": IDENTITY, **arguments})
+
+
+@pytest.mark.parametrize("before, after", [(480, 200), (1000, 300), (70, 250)])
+def test_nearest_takes_the_later_pixel_at_a_tie_as_resize_does(before, after):
+    columns = np.arange(before, dtype="int32").reshape(1, -1, 1)
+    got = jg.warp(columns, transforms.scaling([after / before, 1]), (1, after), method="nearest")
+    np.testing.assert_array_equal(got.ravel(), (2 * np.arange(after) + 1) * before // (2 * after))

@@ -15,6 +15,9 @@ struct BlurParams {
   PerSample<float> sigma;
   int radius;
   Border border;
+
+  // A Gaussian has no negative weights, so it never overshoots.
+  static constexpr bool saturates() { return false; }
 };
 
 struct BlurGradientParams {

@@ -167,7 +167,8 @@ void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
   const std::string weights =
       has_short_weights(p) ? instance("ShortWeights", channels)
                            : instance("FloatWeights", element_type(p.source.format.type), channels);
-  gpu.launch(instance(kernel, weights, slots_of(p.method), element_type(p.target.format.type)),
+  gpu.launch(instance(kernel, weights, slots_of(p.method), element_type(p.target.format.type),
+                      p.saturates()),
              {plan.tiling.count(), tile.width, bytes}, p, plan);
 }
 

@@ -19,6 +19,11 @@ struct ResizeParams {
   bool has_one_fill;  // Whether `levels` is a single fill, which all channels share.
   Method method;      // kNearest only for a gradient.
   bool antialias;
+
+  // Whether a filter's overshoot is clipped to the range of the integer pixels.
+  bool saturates() const {
+    return normalize && source.format.type <= PixelType::kUint16 && radius_of(method) > 1;
+  }
 };
 
 struct ResizeGradientParams {

@@ -27,7 +27,7 @@ struct ResizeColumnsPolicy {
   // otherwise not give each SM kBlocksPerSm.
   static constexpr int kWorthwhileTileRows = 16, kBlocksPerSm = 4;
   // In shrinking several channels, taller tiles take more shared memory than they save in set-up.
-  static constexpr int kMaxShrinkingTileRows = 48;
+  static constexpr int kMaxShrinkingTileRows = 32;
   // Enlarging pixels of more than kWidePixelBytes waits on memory, which is faster if blocks write
   // close together.
   static constexpr int kWidePixelBytes = 8, kMaxWidePixelTileRows = 24;

@@ -31,7 +31,7 @@ static_assert(sizeof(ColumnsTables) == ResizeColumnsPolicy::kTableBytes);
 constexpr SharedOffset kLoaderState = 0;  // The offset of ColumnsTables::loader.
 
 // Writes one thread's column of results, in the order of the rows in ColumnsTables.
-template <class Result, int kChannels>
+template <class T, class Result, int kChannels, bool kSaturates>
 class ColumnWriter {
  public:
   using Pixel = Values<float, kChannels>;
@@ -50,6 +50,7 @@ class ColumnWriter {
       gain_[c] = has_source ? transform.gain * gain : 0,
       bias_[c] = has_source ? transform.bias : transform.fill;
     }
+    if (kSaturates && has_source) white_ = quotient(full_scale(kPixelType<T>), gain);
   }
 
   __device__ __forceinline__ void write_sums(const Pixel& sums) { write(values_of(sums)); }
@@ -67,7 +68,10 @@ class ColumnWriter {
  private:
   __device__ __forceinline__ Pixel values_of(Pixel sums) const {
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) sums[c] = fmaf(sums[c], gain_[c], bias_[c]);
+    for (int c = 0; c < kChannels; ++c) {
+      if (kSaturates) sums[c] = fminf(fmaxf(sums[c], 0), white_);
+      sums[c] = fmaf(sums[c], gain_[c], bias_[c]);
+    }
     return sums;
   }
 
@@ -82,6 +86,7 @@ class ColumnWriter {
   uint8_t* last_;  // One row before the next row to write.
   int64_t pitch_;
   Pixel gain_ = {}, bias_ = {};
+  float white_ = 0;  // The sum at which a result saturates.
 };
 
 // The last threads work out the rows, and the middle ones the output transforms. That leaves the
@@ -102,7 +107,7 @@ __device__ __forceinline__ void fill_tables(ColumnsTables& tables, const ResizeP
   }
 }
 
-template <class Weights, int kSlots, class Result>
+template <class Weights, int kSlots, class Result, bool kSaturates>
 __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_columns(
     const __grid_constant__ ResizeParams p, const __grid_constant__ ResizeColumnsPlan plan) {
   using T = typename Weights::Element;
@@ -144,7 +149,7 @@ __global__ __maxnreg__(ResizeColumnsPolicy::registers(kSlots)) void resize_colum
   int first = 0, end = left <= right ? tile.height : 0;
   while (first < end && tables.rows[first].gain == 0) ++first;
   while (first < end && tables.rows[end - 1].gain == 0) --end;
-  ColumnWriter<Result, kChannels> column(p.target, tables, tile, x);
+  ColumnWriter<T, Result, kChannels, kSaturates> column(p.target, tables, tile, x);
   column.write_fill(first);
   if (first == end) return column.write_fill(tile.height - end);
 

@@ -121,7 +121,9 @@ __device__ inline OutputTransform output_transform(const ResizeParams& p, uint32
   const float* levels = p.levels[sample] + (p.has_one_fill ? 0 : channel);
   if (!p.normalize) return {levels[0], gain, 0};
   const float reciprocal = 1 / levels[2 * channels];
-  return {levels[0], gain * reciprocal, -levels[channels] * reciprocal};
+  const float fill =
+      p.saturates() ? saturate(levels[0], full_scale(p.source.format.type)) : levels[0];
+  return {fill, gain * reciprocal, -levels[channels] * reciprocal};
 }
 
 }  // namespace jaxgpu

@@ -7,13 +7,16 @@ namespace jaxgpu {
 
 // Applies a triangle filter of `widths` at `point`. The result is in the scale of a plain
 // Interpolator's Value. Points whose taps meet a border other than Border::kTrim take the general
-// sampler.
+// sampler, and so do those with strided taps or too many for one sum.
 template <class T, int kChannels>
 __device__ __forceinline__ Values<float, kChannels> sample_antialiased_linear(
-    const SamplingParams& p, const SourceView<2>& view, Point<2> point, Point<2> widths,
+    const SamplingParams& p, const SourceView<2>& view, Point<2> point, const Widening<2>& widening,
     Values<float, kChannels> fill) {
   using General = Interpolator<T, WideTaps, kChannels>;
-  bool interior = view.may_have_source(point, 0, Border::kTrim);
+  const Point<2> widths = widening.widths;
+  bool interior = view.may_have_source(point, 0, Border::kTrim) &
+                  (4 * widths[0] * widths[1] <= kTapsPerSum) &
+                  ((widening.strides[0] | widening.strides[1]) == 1);
   Values<int, 2> first, last;
 #pragma unroll
   for (int a = 0; a < 2; ++a) {
@@ -22,7 +25,7 @@ __device__ __forceinline__ Values<float, kChannels> sample_antialiased_linear(
     interior &= p.border == Border::kTrim || (first[a] >= 0 && last[a] < view.extent[a]);
     first[a] = max(first[a], 0), last[a] = min(last[a], view.extent[a] - 1);
   }
-  if (!interior) return General::sample_with_border(p, view, point, widths, fill);
+  if (!interior) return General::sample_with_border(p, view, point, widening, fill);
 
   const Point<2> slope = {__fdividef(1.0f, widths[0]), __fdividef(1.0f, widths[1])};
   const auto* row = view.data + first[1] * view.stride[1] + first[0] * General::kBytes;

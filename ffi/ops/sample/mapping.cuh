@@ -26,8 +26,8 @@ template <int kDims>
 class Mapping {
  public:
   using Matrix = Values<Values<float, kDims + 1>, kDims + 1>;
-  // Antialiasing widens a filter by at most this factor.
-  static constexpr float kMaxShrink = 16;
+  // Four times the longest side of an image. It keeps the offsets of taps within 32 bits.
+  static constexpr float kMaxShrink = 4.0f * kMaxSampledSide;
 
   Mapping() = default;
   __device__ __forceinline__ Mapping(const SamplingParams& p, const float* matrix) {
@@ -99,6 +99,29 @@ class Mapping {
       factors[r] = squared > 1 + 0x1p-16f ? fminf(squared * rsqrtf(squared), kMaxShrink) : 1;
     }
     return factors;
+  }
+
+  // Returns whether the box of the antialiasing filter, which follows the source's axes, is at most
+  // `times` as large as the source of the pixel at `centre`.
+  __device__ __forceinline__ bool filter_is_within(float times, Point<kDims> centre,
+                                                   Point<kDims> point) const {
+    const float reciprocal = reciprocal_of_w(centre);
+    // An image's Jacobian is the corner of a volume's.
+    float j[3][3] = {{}, {}, {0, 0, 1}}, box = 1;
+#pragma unroll
+    for (int r = 0; r < kDims; ++r) {
+      float squared = 0;
+#pragma unroll
+      for (int k = 0; k < kDims; ++k) {
+        j[r][k] = fminf(fmaxf(jacobian(r, k, point, reciprocal), -kMaxShrink), kMaxShrink);
+        squared = fmaf(j[r][k], j[r][k], squared);
+      }
+      box *= sqrtf(squared);
+    }
+    const float determinant = j[2][0] * (j[0][1] * j[1][2] - j[0][2] * j[1][1]) -
+                              j[2][1] * (j[0][0] * j[1][2] - j[0][2] * j[1][0]) +
+                              j[2][2] * (j[0][0] * j[1][1] - j[0][1] * j[1][0]);
+    return box <= times * fabsf(determinant);
   }
 
   __device__ __forceinline__ bool may_shrink() const {
@@ -190,12 +213,6 @@ struct PointLocator {
       for (int i = 0; i < kCount; ++i) points[i] = mapping(pixel_centre<3>(p, top + i, x));
     }
     return points;
-  }
-
-  // The widths of the filter at a pixel, which are 1 without antialiasing.
-  __device__ __forceinline__ Point<kDims> widths(int row, int x, Point<kDims> point) const {
-    if (p.antialias) return mapping.shrink_factors(pixel_centre<kDims>(p, row, x), point);
-    return splat<kDims>(1.0f);
   }
 };
 

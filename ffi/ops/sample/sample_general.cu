@@ -70,8 +70,9 @@ __global__ __launch_bounds__(kThreads, (kMinBlocksPerSm<Sampler, kDims>)) void s
     Value value[1] = {};
     if (i < valid_rows) {
       const Point<kDims> point = locator.template column<1>(top + i, x, plan.width)[0];
-      value[0] =
-          Sampler::sample_with_border(p, view, point, locator.widths(top + i, x, point), *fill);
+      const Widening<kDims> widening =
+          widening_at(p, locator.mapping, view.extent, pixel_centre<kDims>(p, top + i, x), point);
+      value[0] = Sampler::sample_with_border(p, view, point, widening, *fill);
       Sampler::normalize(p, fill, value);
     }
     Sampler::write(p, result + i * pitch, 0, value);

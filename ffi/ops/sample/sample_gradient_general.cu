@@ -114,8 +114,10 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
               g.image, origin + channel + static_cast<uint64_t>(tap.offset) / sizeof(T), terms);
         };
 
-        const Point<kDims> widths =
-            kLinear ? splat<kDims>(1.0f) : locator.widths(top + i, x, point);
+        const Widening<kDims> widening =
+            kLinear ? Widening<kDims>{}
+                    : widening_at(p, locator.mapping, view.extent,
+                                  pixel_centre<kDims>(p, top + i, x), point);
         const InteriorTaps<kDims> interior(view, point);
         bool has_source = true;
         if (kLinear && interior.inside) {
@@ -123,7 +125,7 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
           if (for_geometry) interior.visit(view, read_tap);
           interior.visit(view, scatter_add_tap);
         } else {
-          has_source = visit_taps<Axis>(p, view, point, widths, [&](const SourceTap<kDims>& tap) {
+          has_source = visit_taps<Axis>(p, view, point, widening, [&](const SourceTap<kDims>& tap) {
             if (for_geometry) read_tap(tap);
             scatter_add_tap(tap);
           });
@@ -134,8 +136,8 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
           for (int c = 0; c < kChannels; ++c) grad_fill[c] += cotangent[c];
         } else if (g.matrix) {
           const Point<kDims> centre = pixel_centre<kDims>(p, top + i, x);
-          locator.mapping.add_matrix_gradient(grad_matrix, centre, point, widths, grad_point,
-                                              grad_widths);
+          locator.mapping.add_matrix_gradient(grad_matrix, centre, point, widening.widths,
+                                              grad_point, grad_widths);
         }
       }
       if (g.coords) {

@@ -13,6 +13,9 @@
 
 namespace jaxgpu {
 
+// The most taps that one float32 sum takes, which keeps its error near 1e-5.
+constexpr int kTapsPerSum = 1 << 16;
+
 // Interpolates in float32, and converts to the result's dtype. Axis is Taps<n> or WideTaps.
 template <class T, class Axis, int kChannels, bool kInSourceScale = false>
 struct Interpolator {
@@ -101,9 +104,10 @@ struct Interpolator {
   static __device__ __forceinline__ Value sample_with_border(const SamplingParams& p,
                                                              const SourceView<kDims>& view,
                                                              Point<kDims> point,
-                                                             Point<kDims> widths,
+                                                             const Widening<kDims>& widening,
                                                              const Value& fill) {
-    Value sum = {};
+    Value sum = {}, earlier = {};
+    int taps = 0;
     const auto add = [&](const SourceTap<kDims>& tap) {
       const Value pixel = load_as_floats<T, kChannels>(view.data + tap.offset);
 #pragma unroll
@@ -111,15 +115,33 @@ struct Interpolator {
         // A tap of zero weight counts as 0, so that a NaN or an infinity does not spread.
         sum[c] = fmaf(tap.weight, tap.weight == 0 ? 0 : tap.outside ? fill[c] : pixel[c], sum[c]);
       }
+      // One running sum would round away the terms of a filter with millions of taps.
+      if (std::is_same_v<Axis, WideTaps> && ++taps % kTapsPerSum == 0) {
+#pragma unroll
+        for (int c = 0; c < kChannels; ++c) earlier[c] += sum[c], sum[c] = 0;
+      }
     };
-    return from_source_scale(visit_taps<Axis>(p, view, point, widths, add) ? sum : fill);
+    if (!visit_taps<Axis>(p, view, point, widening, add)) return from_source_scale(fill);
+    if constexpr (std::is_same_v<Axis, WideTaps>) {
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) sum[c] += earlier[c];
+    }
+    return from_source_scale(sum);
   }
 
-  // Applies the means and stds that follow `fill` in its operand, if the call has them.
+  // Applies the means and stds that follow `fill` in its operand, if the call has them. The
+  // overshoot of a cubic filter on integer pixels is saturated first.
   template <int kCount>
   static __device__ __forceinline__ void normalize(const SamplingParams& p, const Value* fill,
                                                    Value (&values)[kCount]) {
     if (!p.normalize) return;
+    if (std::is_integral_v<T> && kTaps != 2 && p.method > Method::kLinear) {
+#pragma unroll
+      for (Value& value : values) {
+#pragma unroll
+        for (float& each : value.value) each = saturate(each, full_scale(kPixelType<T>) / kUnit);
+      }
+    }
     const float* const mean = &(*fill)[0] + p.source.format.channels;
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
@@ -172,8 +194,8 @@ struct Copier {
   static __device__ __forceinline__ Value sample_with_border(const SamplingParams& p,
                                                              const SourceView<kDims>& view,
                                                              Point<kDims> point,
-                                                             Point<kDims> widths, Value value) {
-    visit_taps<Taps<1>>(p, view, point, widths, [&](const SourceTap<kDims>& tap) {
+                                                             const Widening<kDims>&, Value value) {
+    visit_taps<Taps<1>>(p, view, point, {}, [&](const SourceTap<kDims>& tap) {
       value = *reinterpret_cast<const Value*>(view.data + tap.offset);
     });
     return value;

@@ -4,7 +4,7 @@
 
 #include "device/borders.cuh"
 #include "device/filter_shapes.cuh"
-#include "ops/sample/mapping.cuh"
+#include "ops/sample/antialiasing.cuh"
 
 namespace jaxgpu {
 
@@ -70,11 +70,10 @@ template <int kCount>
 class Taps {
  public:
   static constexpr int kUnrolled = kCount;
-  static constexpr float kMaxRadius = 2;
   bool any_inside = false;
 
   Taps() = default;
-  __device__ __forceinline__ Taps(float x, float, int extent, const SamplingParams& p) {
+  __device__ __forceinline__ Taps(float x, float, int, int extent, const SamplingParams& p) {
     const float shifted = x - TapAlignment<kCount>::kShift, whole = floorf(shifted);
     const int first = equivalent_index(whole, extent, p.border) - TapAlignment<kCount>::kBefore;
     weight_ = tap_weights<kCount>(shifted - whole, p.method);
@@ -100,12 +99,13 @@ class Taps {
 class WideTaps {
  public:
   static constexpr int kUnrolled = 1;
-  static constexpr float kMaxRadius = 2 * Mapping<2>::kMaxShrink;
   bool any_inside;
 
   WideTaps() = default;
-  __device__ __forceinline__ WideTaps(float x, float width, int extent, const SamplingParams& p)
+  __device__ __forceinline__ WideTaps(float x, float width, int stride, int extent,
+                                      const SamplingParams& p)
       : shape_(p.method, width),
+        stride_(stride),
         extent_(extent),
         border_(p.border),
         nearest_(p.method == Method::kNearest) {
@@ -121,22 +121,27 @@ class WideTaps {
     }
     any_inside =
         border_ != Border::kConstant || (whole_ + first_ + count_ > 0 && whole_ + first_ < extent);
+    if (stride > 1) {
+      const int last = first_ + count_ - 1;
+      first_ -= first_ % stride, count_ = (last - first_) / stride + 1;
+    }
 #pragma unroll 1
     for (int i = 0; i < count_; ++i) total_ += weigh(i);
   }
 
   __device__ int count() const { return count_; }
   __device__ __forceinline__ AxisTap operator[](int i) const {
-    return {fold_index(whole_ + first_ + i, extent_, border_), weigh(i).normalized_by(total_)};
+    return {fold_index(whole_ + offset(i), extent_, border_), weigh(i).normalized_by(total_)};
   }
 
  private:
+  __device__ int offset(int i) const { return first_ + i * stride_; }
   __device__ __forceinline__ TapWeight weigh(int i) const {
-    return nearest_ ? TapWeight{1, 0, 0} : shape_.weigh<false>(first_ + i - fraction_);
+    return nearest_ ? TapWeight{1, 0, 0} : shape_.weigh<false>(offset(i) - fraction_);
   }
 
   FilterShape shape_;
-  int extent_;
+  int stride_, extent_;
   Border border_;
   bool nearest_;
   int whole_, first_, count_;
@@ -185,13 +190,16 @@ __device__ __forceinline__ void visit_axis(const SourceView<kDims>& view,
 // `fill`, it makes no call and returns false.
 template <class Axis, int kDims, class Visit>
 __device__ __forceinline__ bool visit_taps(const SamplingParams& p, const SourceView<kDims>& view,
-                                           Point<kDims> point, Point<kDims> widths, Visit visit) {
-  if (!view.may_have_source(point, Axis::kMaxRadius, p.border)) return false;
+                                           Point<kDims> point, const Widening<kDims>& widening,
+                                           Visit visit) {
+  // No filter has a larger radius than the cubic's 2.
+  const float radius = std::is_same_v<Axis, WideTaps> ? 2 * widening.widest() : 2;
+  if (!view.may_have_source(point, radius, p.border)) return false;
   Values<Axis, kDims> axes;
   bool touches = true;
 #pragma unroll
   for (int a = 0; a < kDims; ++a) {
-    axes[a] = Axis(point[a], widths[a], view.extent[a], p);
+    axes[a] = Axis(point[a], widening.widths[a], widening.strides[a], view.extent[a], p);
     touches &= axes[a].any_inside;
   }
   if (touches) visit_axis<kDims - 1>(view, axes, {}, visit);

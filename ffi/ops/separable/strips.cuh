@@ -255,6 +255,11 @@ __device__ __forceinline__ void filter_strips(const Params& p, const StripsPlan&
 #pragma unroll
       for (int r = 0; r < kRows; ++r) earlier[r] = sums[r];
     } else if (step.pass >= 0) {
+      if (std::is_integral_v<T> && p.saturates()) {
+#pragma unroll
+        for (float& sum : sums)
+          sum = saturate(sum, full_scale(kPixelType<T>) / kSumGain<T> * total);
+      }
       if (has_element) {
         write_column(to, pitch, p.target.format.type, tile.height - step.pass * kRows,
                      tap_range.has_source ? tables.pass[step.pass].rows_with_source : 0, sums,

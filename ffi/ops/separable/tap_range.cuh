@@ -6,7 +6,7 @@
 // - `with_weight_function(body)`: the weight of a tap from its distance, not yet normalised.
 // - `weigh(distance)` and `parameter_derivatives(output, weight)`: derivatives, for gradients.
 //
-// Each op also has an overload of `output_transform`.
+// Each op also has an overload of `output_transform`, and `saturates()` in its parameters.
 #pragma once
 
 #include "device/borders.cuh"
