@@ -215,9 +215,10 @@ def normalized_gradient(
     pixel_axes = range(len(handlers.batch), cotangent.ndim - 1)
     mean, std = (jnp.expand_dims(rows[..., row, :], pixel_axes) for row in (1, 2))
     grad_plain = grad_v = cotangent.astype("float32") / std
-    # XLA drops this call if nothing below uses it.
-    (v,) = handlers.forward(*operands, **options)
-    if saturates(operands[0].dtype, options["method"]):
+    clips = saturates(operands[0].dtype, options["method"])
+    if clips or index in wanted:
+        (v,) = handlers.forward(*operands, **options)
+    if clips:
         v, grad_plain = _saturate(v), jnp.where(_is_saturated(v), 0, grad_v)
     gradients = handlers.gradient(wanted, [grad_plain], *operands, **options)
     if index in wanted:
