@@ -311,7 +311,7 @@ __global__ __maxnreg__(Policy::registers(kChannels)) void sample_gradient_biline
     const SourceView<2> view(p.source, state.image);
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const bool near = view.may_have_source(points[i], Taps<2>::kMaxRadius, p.border);
+      const bool near = view.may_have_source(points[i], kMaxRadius, p.border);
       border_points |= (near && !footprints[i].inside && i * kLayers < valid_rows) << i;
     }
   }

@@ -37,6 +37,9 @@ struct SourceView {
   }
 };
 
+// The radius of the cubic filter, which is the widest, before antialiasing stretches it.
+constexpr float kMaxRadius = 2;
+
 // One tap along one axis.
 struct AxisTap {
   int index;  // The source pixel, or kOutside.
@@ -192,8 +195,7 @@ template <class Axis, int kDims, class Visit>
 __device__ __forceinline__ bool visit_taps(const SamplingParams& p, const SourceView<kDims>& view,
                                            Point<kDims> point, const Widening<kDims>& widening,
                                            Visit visit) {
-  // No filter has a larger radius than the cubic's 2.
-  const float radius = std::is_same_v<Axis, WideTaps> ? 2 * widening.widest() : 2;
+  const float radius = kMaxRadius * (std::is_same_v<Axis, WideTaps> ? widening.widest() : 1);
   if (!view.may_have_source(point, radius, p.border)) return false;
   Values<Axis, kDims> axes;
   bool touches = true;
