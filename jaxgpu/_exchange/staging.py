@@ -4,10 +4,11 @@ import collections
 import dataclasses
 import math
 import os
+import queue
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -32,6 +33,45 @@ class _Buffer:
     last_batch: int = 0
 
 
+class _Copiers:
+    """Threads that share a large copy. An executor refuses work once the main thread has ended."""
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        self._threads = 0
+
+    def copy(self, target: np.ndarray, source: np.ndarray) -> None:
+        shares = min(_COPIERS, target.nbytes // _SMALLEST_SHARE)
+        if shares < 2:
+            return np.copyto(target, source, "unsafe")
+        while self._threads < shares:
+            threading.Thread(target=self._work, name="jaxgpu-copy", daemon=True).start()
+            self._threads += 1
+        axis = next((i for i, n in enumerate(source.shape) if n >= shares), np.argmax(source.shape))
+        for job in zip(
+            *(np.array_split(each, shares, axis) for each in (target, source)), strict=True
+        ):
+            self._jobs.put(job)
+        for error in [self._outcomes.get() for _ in range(shares)]:
+            if error:
+                raise error
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            outcome = None
+            try:
+                np.copyto(job[0], job[1], "unsafe")
+            except Exception as error:
+                outcome = error
+            del job
+            self._outcomes.put(outcome)
+
+    def close(self) -> None:
+        for _ in range(self._threads):
+            self._jobs.put(None)
+
+
 class Staging:
     def __init__(self) -> None:
         self._idle: list[_Buffer] = []
@@ -40,7 +80,7 @@ class Staging:
         self._lent: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
         self._mutex = threading.Lock()
         self._batches = 0
-        self._copiers = ThreadPoolExecutor(_COPIERS, "jaxgpu-copy")
+        self._copiers = _Copiers()
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = "float32") -> np.ndarray:
         """Like `numpy.empty`. JAX refers to an array until its upload is done."""
@@ -78,28 +118,36 @@ class Staging:
     def stage(self, batch: Any) -> Any:
         """The batch, with its host arrays in buffers that the loader will not write to again."""
         self._batches += 1
-        return jax.tree.map(self._stage_leaf, batch)
+        staged = jax.tree.map(self._stage_leaf, batch)
+        # A loader that fills one again gets an error, and not a batch that is half of each.
+        for leaf in filter(self._is_lent, jax.tree.leaves(staged)):
+            leaf.flags.writeable = leaf.base.flags.writeable = False
+        return staged
+
+    def _is_lent(self, leaf: Any) -> bool:
+        return isinstance(leaf, np.ndarray) and id(leaf.base) in self._lent
 
     def _stage_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, jax.Array) or not hasattr(leaf, "__array__"):
             return leaf
         array = as_array("each leaf of a batch", leaf)
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-        if id(array.base) in self._lent and array.flags.c_contiguous and dtype == array.dtype:
-            # A loader that fills it again gets an error, and not a batch that is half of each.
-            array.flags.writeable = False
-            return array
+        if self._is_lent(array):
+            # PyTorch and buffers such as `memoryview` write to an array whatever its flag says.
+            if not array.base.flags.writeable:
+                raise ValueError(
+                    "The loader yielded an array from `empty` a second time, while it may still be "
+                    "uploading. Call `empty` for each batch."
+                )
+            # Any other view of the buffer would stay writable. One reference is the argument's.
+            is_only_view = sys.getrefcount(array.base) == 2
+            if is_only_view and array.flags.c_contiguous and dtype == array.dtype:
+                return array
         staged = self.empty(array.shape, dtype)
-        shares = min(_COPIERS, staged.nbytes // _SMALLEST_SHARE)
-        if shares < 2:
-            np.copyto(staged, array, "unsafe")
-            return staged
-        axis = next((i for i, n in enumerate(array.shape) if n >= shares), np.argmax(array.shape))
-        pairs = (np.array_split(each, shares, axis) for each in (staged, array))
-        list(self._copiers.map(lambda to, source: np.copyto(to, source, "unsafe"), *pairs))
+        self._copiers.copy(staged, array)
         return staged
 
     def close(self) -> None:
         """Frees the idle buffers now, and each of the others when it comes back."""
         self._returned, self._idle = None, []
-        self._copiers.shutdown(wait=False)
+        self._copiers.close()

@@ -1,7 +1,9 @@
 """The prefetching iterator. On a GPU its buffers are pinned; elsewhere the logic is the same."""
 
+import contextlib
 import gc
 import itertools
+import signal
 import threading
 import weakref
 
@@ -10,7 +12,6 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
-from test_exchange_host import live_leases, run_script
 
 import jaxgpu as jg
 from exchange_helpers import live_leases, run_script
@@ -34,10 +35,14 @@ def buffers(monkeypatch):
 
 
 def all_freed(buffers):
-    # JAX lets go of uploaded arrays at its next call.
-    jax.device_put(0).block_until_ready()
-    live_leases()
-    return buffers and not any(each() is not None for each in buffers)
+    """An upload ends on a thread of XLA's, and JAX lets go of its array at the next call."""
+    for _ in range(250):
+        jax.device_put(0).block_until_ready()
+        live_leases()
+        if all(each() is None for each in buffers):
+            return bool(buffers)
+        threading.Event().wait(0.02)
+    return False
 
 
 def test_any_pytree_reaches_a_sharding(rng):
@@ -106,6 +111,104 @@ def test_filling_a_buffer_twice_is_an_error():
         list(prefetch(loader))
 
 
+@pytest.mark.parametrize("cut", [lambda kept: kept[:4], lambda kept: kept[1], np.ravel])
+def test_a_loader_may_keep_a_buffer_and_yield_slices(cut):
+    def loader(empty):
+        kept = empty(LARGE, "uint8")
+        for i in range(4):
+            kept[...] = i
+            yield cut(kept)
+
+    ranges = [(batch.min(), batch.max()) for batch in list(prefetch(loader))]
+    assert ranges == [(i, i) for i in range(4)]
+
+
+def test_a_write_that_ignores_the_read_only_flag_is_an_error():
+    def loader(empty):
+        array = empty(1 << 20, "uint8")
+        writer = memoryview(array)
+        for i in range(2):
+            writer[0] = i
+            yield array
+
+    with pytest.raises(ValueError, match="a second time"):
+        list(prefetch(loader))
+
+
+def test_a_buffer_with_no_other_view_is_not_copied():
+    pool = staging.Staging()
+    array = pool.empty(LARGE, "uint8")[:4]
+    assert all(each is array for each in pool.stage([array, array]))
+
+
+def test_batches_arrive_as_device_put_would_place_them():
+    batch, mesh = np.full(1 << 14, 2**40 + 1), cpu_mesh(AxisType.Explicit)
+    for context, device in [
+        (contextlib.nullcontext, None),
+        (lambda: jax.default_device(jax.devices("cpu")[2]), None),
+        (lambda: jax.set_mesh(mesh), None),
+        (lambda: jax.set_mesh(mesh), P("batch")),
+        (lambda: jax.transfer_guard("disallow"), None),
+    ]:
+        with jax.enable_x64(), context():
+            batches, expected = prefetch([batch], device), jax.device_put(batch, device)
+        (got,) = batches
+        assert got.sharding == expected.sharding and got.committed == expected.committed
+        assert_same_bits(np.asarray(got), batch)
+    with pytest.raises(ValueError, match="jax_enable_x64"):
+        list(prefetch([batch]))
+
+
+def test_a_blocked_loader_holds_up_no_exception_and_the_next_waits_its_turn():
+    blocked, release = threading.Event(), threading.Event()
+
+    def loader():
+        yield 0
+        blocked.set()
+        release.wait()
+        yield from range(1, 4)
+
+    source = loader()
+    with pytest.raises(KeyError):
+        for _ in prefetch(source):
+            raise KeyError(blocked.wait())
+    threading.Timer(0.1, release.set).start()
+    assert list(prefetch(source)) == [2, 3]
+
+
+def test_ctrl_c_ends_a_process_whose_loader_is_blocked():
+    script = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def loader():
+            yield np.ones(3)
+            threading.Event().wait()
+
+        batches = jg.exchange.prefetch(loader())
+        for batch in batches:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    """
+    code, _, errors = run_script(script)
+    assert code == -signal.SIGINT and errors.endswith("KeyboardInterrupt\n")
+
+
+def test_a_thread_that_outlives_the_main_one():
+    script = """
+        def train():
+            batches = jg.exchange.prefetch(np.full(1 << 23, i, "uint8") for i in range(6))
+            next(batches)
+            has_begun.set()
+            threading.main_thread().join()
+            print([int(np.asarray(batch)[-1]) for batch in batches])
+
+        has_begun = threading.Event()
+        threading.Thread(target=train).start()
+        has_begun.wait()
+    """
+    assert run_script(script) == (0, "[1, 2, 3, 4, 5]\n", "")
+
+
 def test_it_loads_ahead_on_another_thread_and_no_further():
     loaded = []
 
@@ -150,7 +253,7 @@ def test_stopping_early_frees_everything(buffers, how):
     else:
         del batches
         gc.collect()
-    assert closed and all_freed(buffers) and live_leases() == before
+    assert all_freed(buffers) and closed and live_leases() == before
     assert not [each for each in threading.enumerate() if each.name.startswith("jaxgpu-prefetch")]
 
 
