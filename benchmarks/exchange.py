@@ -1,4 +1,4 @@
-"""Measures the cost of a hand-off, memory over many, the idle queue, and how late a release is."""
+"""Measures what a hand-off costs and who waits for it, and how the release queue keeps up."""
 
 import argparse
 import os
@@ -8,10 +8,12 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+import cupy
 import jax
 import jax.numpy as jnp
 import torch
@@ -19,10 +21,12 @@ import torch
 import jaxgpu as jg
 
 THREADS = 8
+# Passes over 4 GiB, which make a backlog of about 100 ms.
+PASSES = 50
 
 
-def compare(name: str, ours: Callable[[], object], stock: Callable[[], object]) -> None:
-    """Host time of a hand-off and its drop. Rounds alternate, so that drift hits both alike."""
+def compare(name: str, hand_off: Callable[..., object], stock: Callable[[], object]) -> None:
+    """Host time of a hand-off and its drop. Rounds alternate, so that drift hits all alike."""
 
     def microseconds(call: Callable[[], object]) -> float:
         start = time.perf_counter()
@@ -31,9 +35,46 @@ def compare(name: str, ours: Callable[[], object], stock: Callable[[], object]) 
         jg.exchange.flush()
         return (time.perf_counter() - start) * 2000
 
-    rounds = [(microseconds(ours), microseconds(stock)) for _ in range(15)]
-    own, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{name}: {own:.1f} us, against {theirs:.1f} us in stock JAX: {own / theirs:.2f}x")
+    calls = hand_off, lambda: hand_off(copy=False), stock
+    rounds = [[microseconds(call) for call in calls] for _ in range(15)]
+    value, view, theirs = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"{name}: {value:.0f} us by default, {view:.0f} us with copy=False "
+        f"({value - view:+.0f} us), {theirs:.0f} us in stock JAX"
+    )
+
+
+def beside_a_backlog() -> None:
+    """Hands 100 MB each way while one library has work queued, and then waits for the other."""
+    tensor, x = torch.ones(25_000_000, device="cuda"), jnp.ones(25_000_000)
+    large, other = jnp.ones(1 << 30), torch.ones(1 << 30, device="cuda")
+    long_job = jax.jit(lambda v: jax.lax.fori_loop(0, PASSES, lambda _, v: jnp.sin(v), v))
+    add_one = jax.jit(lambda v: v + 1)
+
+    def busy_jax() -> tuple[Callable[[], object], Callable[[], object]]:
+        return long_job(large).block_until_ready, lambda: (tensor + 1)[0].item()
+
+    def busy_torch() -> tuple[Callable[[], object], Callable[[], object]]:
+        for _ in range(PASSES):
+            other.sin_()
+        return torch.cuda.current_stream().synchronize, lambda: add_one(x).block_until_ready()
+
+    def milliseconds(queue: Callable[[], tuple[Callable[[], object], ...]]) -> list[float]:
+        finish_backlog, own_work = queue()
+        start, times = time.perf_counter(), []
+        for step in (lambda: (jg.asarray(tensor), jg.to_torch(x)), own_work, finish_backlog):
+            step()
+            times.append((time.perf_counter() - start) * 1000)
+        jg.exchange.flush()
+        return times
+
+    for queue, busy, idle in [(busy_jax, "JAX", "PyTorch"), (busy_torch, "PyTorch", "JAX")]:
+        rounds = [milliseconds(queue) for _ in range(7)]
+        host, own, backlog = map(statistics.median, zip(*rounds, strict=True))
+        print(
+            f"{busy} has a backlog of {backlog:.0f} ms: both hand-offs return after {host:.2f} ms, "
+            f"and {idle} finishes its next work after {own:.2f} ms"
+        )
 
 
 def resident_mib() -> float:
@@ -93,7 +134,7 @@ def release_delay(name: str, stream: torch.cuda.Stream) -> None:
     while not unrelated.query():
         owner, released = Owner(), threading.Event()
         weakref.finalize(owner, released.set)
-        x = jg.asarray(owner)
+        x = jg.asarray(owner, copy=False)
         jg.exchange.record_stream(owner.tensor, stream)
         with torch.cuda.stream(stream):
             torch.cuda._sleep(20_000_000)
@@ -112,9 +153,15 @@ def main() -> None:
     parser.add_argument("--hand-offs", type=int, default=1_000_000)
     options = parser.parse_args()
     tensor, x = torch.ones(1 << 20, device="cuda"), jnp.ones(1 << 20)
+    array = cupy.ones(1 << 20, "float32")
     print(f"{x.device.device_kind}, JAX {jax.__version__}, PyTorch {torch.__version__}")
-    compare("Into JAX", lambda: jg.asarray(tensor), lambda: jax.dlpack.from_dlpack(tensor))
-    compare("Out to PyTorch", lambda: jg.to_torch(x), lambda: torch.from_dlpack(x))
+    compare(
+        "PyTorch into JAX", partial(jg.asarray, tensor), partial(jax.dlpack.from_dlpack, tensor)
+    )
+    compare("Out to PyTorch", partial(jg.to_torch, x), partial(torch.from_dlpack, x))
+    compare("CuPy into JAX", partial(jg.asarray, array), partial(jax.dlpack.from_dlpack, array))
+    compare("Out to CuPy", partial(jg.to_cupy, x), partial(cupy.from_dlpack, x))
+    beside_a_backlog()
     idle_use()
     release_delay("the legacy stream", torch.cuda.default_stream())
     release_delay("a side stream", torch.cuda.Stream())

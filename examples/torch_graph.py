@@ -59,8 +59,8 @@ def main() -> None:
 
     total = torch.zeros(10, device="cuda")
     for photos, boxes in jg.exchange.prefetch(host_batches(steps)):
-        # The JAX array is dropped at once. Its memory stays until the copy has run.
-        images.copy_(jg.to_torch(preprocess(photos, boxes)))
+        # A view is enough, as it is only read. Its memory stays until this copy has run.
+        images.copy_(jg.to_torch(preprocess(photos, boxes), copy=False))
         graph.replay()
         total += logits.sum(0)
 

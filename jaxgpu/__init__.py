@@ -7,7 +7,8 @@ from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded
 from jaxgpu._core.exporting import export_checks
 from jaxgpu._core.settings import deterministic
-from jaxgpu._exchange.exporting import share, to_cupy, to_torch
+from jaxgpu._exchange.consumers import to_cupy, to_torch
+from jaxgpu._exchange.exporting import share
 from jaxgpu._exchange.importing import asarray
 from jaxgpu._ops.color import convert_color
 from jaxgpu._ops.erase import erase

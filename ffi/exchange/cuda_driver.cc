@@ -1,9 +1,7 @@
-// The driver API rather than the runtime's: it can restore a thread's context exactly, so PyTorch
-// and CuPy find their current device as they left it.
-#include "exchange/driver.h"
+#include <atomic>
 
-#include <map>
-#include <mutex>
+#include "exchange/context.h"
+#include "exchange/driver.h"
 
 namespace jaxgpu {
 namespace {
@@ -13,43 +11,16 @@ constexpr int kMemoryType = 2, kDeviceOrdinal = 9, kRangeStart = 11, kRangeSize 
 constexpr int kInvalidValue = 1, kNotInitialized = 3, kInvalidContext = 201, kNotReady = 600,
               kCaptureImplicit = 906;
 
-void* primary_context(int device) {
-  static const DriverFunction<int*, int> get_device("cuDeviceGet");
-  static const DriverFunction<void**, int> retain("cuDevicePrimaryCtxRetain");
-  static auto& mutex = *new std::mutex;
-  static auto& contexts = *new std::map<int, void*>;
-  const std::lock_guard lock(mutex);
-  void*& context = contexts[device];
-  if (!context) {
-    int handle;
-    get_device(&handle, device);
-    retain(&context, handle);
-  }
-  return context;
+// Asking the loader takes microseconds, and a driver that is loaded stays so.
+bool has_driver() {
+  static std::atomic<bool> is_loaded = false;
+  return is_loaded || (is_loaded = loaded_driver() != nullptr);
 }
-
-class OnDevice {
- public:
-  explicit OnDevice(int device) : OnDevice(primary_context(device)) {}
-  explicit OnDevice(void* context) {
-    static const DriverFunction<void**> pop("cuCtxPopCurrent_v2");
-    static const DriverFunction<void*> push("cuCtxPushCurrent_v2");
-    pop_ = pop.address();
-    push(context);
-  }
-  ~OnDevice() {
-    void* popped;
-    pop_(&popped);
-  }
-
- private:
-  int (*pop_)(void**);
-};
 
 class CudaDriver final : public Driver {
   int exchange_capture_mode(int mode) override {
     // Where CUDA is not running there is no capture to protect.
-    if (!loaded_driver()) return mode;
+    if (!has_driver()) return mode;
     static const DriverFunction<int*> exchange("cuThreadExchangeStreamCaptureMode");
     exchange.unless(kNotInitialized, &mode);
     return mode;
@@ -60,6 +31,12 @@ class CudaDriver final : public Driver {
     const OnDevice scope(stream.device);
     int status = 0;
     return !ask.unless(kCaptureImplicit, stream.handle, &status) || status != 0;
+  }
+
+  bool is_idle(Stream stream) override {
+    static const DriverFunction<uintptr_t> query("cuStreamQuery");
+    const OnDevice scope(stream.device);
+    return query.unless(kNotReady, stream.handle);
   }
 
   Stream create_stream(int device, bool blocking) override {
@@ -159,9 +136,16 @@ class CudaDriver final : public Driver {
 
   int device_of(uintptr_t stream) override {
     static const DriverFunction<uintptr_t, void**> context_of("cuStreamGetCtx");
+    static const DriverFunction<void**> current_context("cuCtxGetCurrent");
     static const DriverFunction<int*> current_device("cuCtxGetDevice");
     void* context = nullptr;
-    if (!context_of.unless(kInvalidContext, stream, &context)) return 0;
+    // A call that names the legacy stream may disturb the capture of a blocking one.
+    if (stream <= Stream::kPerThread) {
+      current_context(&context);
+    } else {
+      context_of.unless(kInvalidContext, stream, &context);
+    }
+    if (!context) return 0;
     const OnDevice scope(context);
     int device;
     current_device(&device);
@@ -179,10 +163,20 @@ class CudaDriver final : public Driver {
     return type == kHostMemory ? std::nullopt : std::optional(device);
   }
 
-  void synchronize(Stream stream) override {
-    static const DriverFunction<uintptr_t> synchronize("cuStreamSynchronize");
-    const OnDevice scope(stream.device);
-    synchronize(stream.handle);
+  bool is_mapped(uintptr_t address) override {
+    if (!has_driver()) return false;
+    static const DriverFunction<unsigned, const int*, void**, uintptr_t> ask(
+        "cuPointerGetAttributes");
+    int type = 0;
+    void* values[] = {&type};
+    // Whatever keeps CUDA from answering also keeps it from writing.
+    return ask.address()(1, &kMemoryType, values, address) == 0 && type != 0;
+  }
+
+  void synchronize(Event event) override {
+    static const DriverFunction<void*> synchronize("cuEventSynchronize");
+    const OnDevice scope(event.device);
+    synchronize(event.handle);
   }
 };
 

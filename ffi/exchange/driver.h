@@ -1,4 +1,4 @@
-// All that the exchange asks of CUDA. Tests put a fake behind it.
+// What streams, leases and pins ask of CUDA. Tests put a fake behind it.
 #pragma once
 
 #include <compare>
@@ -52,6 +52,9 @@ class Driver {
     return stream.handle != Stream::kLegacy && is_capturing(stream);
   }
 
+  // It destroys a capture of `stream`, in any mode.
+  virtual bool is_idle(Stream stream) = 0;
+
   virtual Stream create_stream(int device, bool blocking) = 0;
   virtual Event create_event(int device) = 0;
   virtual void record(Event event, Stream stream) = 0;
@@ -73,8 +76,10 @@ class Driver {
   virtual int device_of(uintptr_t stream) = 0;
   // The device that `address` is on, or nothing for page-locked host memory. Throws for any other.
   virtual std::optional<int> locate(uintptr_t address) = 0;
-  // Blocks the calling thread, so only an exchange that was asked to may call it.
-  virtual void synchronize(Stream stream) = 0;
+  // Whether a GPU may write to `address`. It starts no CUDA in a process that has none.
+  virtual bool is_mapped(uintptr_t address) = 0;
+  // Blocks the calling thread, so only an exchange that has no other way may call it.
+  virtual void synchronize(Event event) = 0;
 };
 
 // Puts the calling thread in the relaxed capture mode for a while.

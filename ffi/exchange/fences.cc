@@ -12,8 +12,15 @@ constexpr auto kLongestPoll = std::chrono::milliseconds(1);
 
 void Fences::advance(Stream stream, Lane& lane, std::vector<Lease*>& passed) {
   driver_.exchange_capture_mode(Driver::kRelaxed);
+  const auto pass = [&](const std::vector<Lease*>& leases) {
+    for (Lease* lease : leases) {
+      if (--lease->streams_to_pass == 0) passed.push_back(lease);
+    }
+  };
   if (!lane.unfenced.empty()) {
-    if (const std::optional<Event> event = markers_.mark(stream)) {
+    if (markers_.is_known_idle(stream)) {
+      pass(std::exchange(lane.unfenced, {}));
+    } else if (const std::optional<Event> event = markers_.mark(stream)) {
       lane.fences.push_back({*event, std::exchange(lane.unfenced, {})});
     }
   }
@@ -28,9 +35,7 @@ void Fences::advance(Stream stream, Lane& lane, std::vector<Lease*>& passed) {
       retire();
       throw;
     }
-    for (Lease* lease : fence.leases) {
-      if (--lease->streams_to_pass == 0) passed.push_back(lease);
-    }
+    pass(fence.leases);
     retire();
   }
 }

@@ -1,4 +1,5 @@
-// Finds out when every stream of a dropped lease has passed the drop. Used by one thread only.
+// Finds out when every stream of a dropped lease has passed the drop. One thread at a time may
+// use it.
 #pragma once
 
 #include <chrono>

@@ -103,8 +103,13 @@ void bind_queue(nb::module_& module) {
     max_pending_bytes = bytes;
     if (running_queue) running_queue->set_max_pending_bytes(bytes);
   });
-  module.def("wait_for_room", [] {
-    if (!running_queue || !running_queue->is_over_limit()) return;
+  module.def("catch_up", [] {
+    if (running_queue) running_queue->catch_up();
+  });
+  module.def("make_room", [] {
+    if (!running_queue) return;
+    running_queue->catch_up();
+    if (!running_queue->is_over_limit()) return;
     const nb::gil_scoped_release no_gil;
     running_queue->wait_for_room();
   });
@@ -117,13 +122,22 @@ void bind_queue(nb::module_& module) {
   module.def("order", [](int device, uintptr_t producer, uintptr_t consumer) {
     return queue().markers().order({device, producer}, {device, consumer});
   });
-  module.def("idle_stream",
-             [](int device) { return queue().markers().private_stream(device, false).handle; });
+  module.def("private_stream", [](int device, const std::string& purpose) {
+    return queue().markers().private_stream(device, purpose).handle;
+  });
+  module.def("safe_to_record_on", [](int device, uintptr_t stream) {
+    return queue().markers().safe_to_record_on({device, stream}).handle;
+  });
+  module.def("declare_uncaptured", [](int device, uintptr_t stream) {
+    queue().markers().declare_uncaptured({device, stream});
+  });
+  module.def("synchronize", [](int device, uintptr_t stream) {
+    Markers& markers = queue().markers();
+    const nb::gil_scoped_release no_gil;
+    markers.synchronize({device, stream});
+  });
   module.def("locate", [](uintptr_t address) { return cuda_driver().locate(address); });
-  module.def(
-      "synchronize",
-      [](int device, uintptr_t stream) { cuda_driver().synchronize({device, stream}); },
-      nb::call_guard<nb::gil_scoped_release>());
+  module.def("is_mapped", [](uintptr_t address) { return cuda_driver().is_mapped(address); });
 }
 
 }  // namespace jaxgpu

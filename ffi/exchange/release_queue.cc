@@ -13,8 +13,13 @@ using std::chrono::microseconds, std::chrono::milliseconds, std::chrono::seconds
 
 // Drops that come this close together share an event, and share one turn of the GIL.
 constexpr auto kBatchWindow = microseconds(2500);
+// From this many pending bytes on, memory is worth more than what batching saves.
+constexpr int64_t kUrgentBytes = 64 << 20;
 constexpr auto kLongestWaitForRoom = seconds(1), kLongestStall = seconds(5);
 constexpr auto kNever = Clock::time_point::max();
+
+// An owner that waited for releases would be waiting for its own.
+thread_local bool is_calling_owners = false;
 
 void name_this_thread([[maybe_unused]] const char* name) {
 #ifdef __linux__
@@ -25,11 +30,13 @@ void name_this_thread([[maybe_unused]] const char* name) {
 }  // namespace
 
 ReleaseQueue::ReleaseQueue(Driver& driver, BatchRunner run_batch)
-    : driver_(driver), run_batch_(std::move(run_batch)), markers_(driver) {
+    : driver_(driver),
+      run_batch_(std::move(run_batch)),
+      markers_(driver),
+      fences_(driver, markers_) {
   const std::lock_guard lock(mutex_);
   fencing_ = std::thread(&ReleaseQueue::fence_leases, this);
   releasing_ = std::thread(&ReleaseQueue::release_leases, this);
-  releasing_id_ = releasing_.get_id();
 }
 
 ReleaseQueue::~ReleaseQueue() {
@@ -59,8 +66,11 @@ void ReleaseQueue::drop(void* pointer) {
   queue.pending_.splice(queue.pending_.end(), queue.live_, lease.position);
   queue.stats_.live_bytes -= lease.bytes;
   queue.add_pending_bytes(lease.bytes);
-  if (++queue.unseen_ == 1) queue.work_to_fence_.notify_one();
+  ++queue.unseen_;
+  if (!queue.batching_ || queue.is_urgent()) queue.work_to_fence_.notify_one();
 }
+
+bool ReleaseQueue::is_urgent() const { return stats_.pending_bytes >= kUrgentBytes; }
 
 void ReleaseQueue::add_pending_bytes(int64_t bytes) {
   stats_.pending_bytes += bytes;
@@ -129,34 +139,43 @@ void ReleaseQueue::release_orphans(std::unique_lock<std::mutex>& lock) {
   }
 }
 
+// Returns when to poll again.
+Clock::time_point ReleaseQueue::poll_fences() {
+  const std::lock_guard polling(fences_mutex_);
+  std::unique_lock lock(mutex_);
+  std::vector<Lease*> dropped;
+  for (auto lease = pending_.rbegin(); unseen_ > 0; --unseen_) dropped.push_back(&*lease++);
+  lock.unlock();
+  const Fences::Progress progress = fences_.poll(dropped);
+  lock.lock();
+
+  stats_.parked = progress.parked, failing_to_fence_ = progress.failing;
+  stalled_since_ = progress.stalled_since;
+  for (const std::string& error : progress.errors) note_error(error);
+  passed_.insert(passed_.end(), progress.passed.begin(), progress.passed.end());
+  return progress.next_poll;
+}
+
 void ReleaseQueue::fence_leases() {
   name_this_thread("jaxgpu-fence");
-  Fences fences(driver_, markers_);
   std::unique_lock lock(mutex_);
-  while (!stopping_) {
+  for (uint64_t drops_seen = 0; !stopping_;) {
     release_orphans(lock);
-    std::vector<Lease*> dropped;
-    for (auto lease = pending_.rbegin(); unseen_ > 0; --unseen_) dropped.push_back(&*lease++);
     const size_t orphans_in_vain = orphans_.size();
+    const bool has_new_drops = std::exchange(drops_seen, drops_) != drops_;
     lock.unlock();
-    const Fences::Progress progress = fences.poll(dropped);
+    const Clock::time_point next_poll = poll_fences();
     lock.lock();
-
-    stats_.parked = progress.parked, failing_to_fence_ = progress.failing;
-    stalled_since_ = progress.stalled_since;
-    for (const std::string& error : progress.errors) note_error(error);
-    passed_.insert(passed_.end(), progress.passed.begin(), progress.passed.end());
     if (!passed_.empty()) work_to_release_.notify_one();
 
-    if (!dropped.empty()) {
-      lock.unlock();
-      std::this_thread::sleep_for(kBatchWindow);
-      lock.lock();
+    if (has_new_drops) {
+      batching_ = true;
+      work_to_fence_.wait_for(lock, kBatchWindow, [&] { return stopping_ || is_urgent(); });
+      batching_ = false;
     }
-    const auto due =
-        std::min(progress.next_poll, orphans_in_vain ? Clock::now() + kLongestRetry : kNever);
+    const auto due = std::min(next_poll, orphans_in_vain ? Clock::now() + kLongestRetry : kNever);
     const auto has_work = [&] {
-      return stopping_ || unseen_ > 0 || orphans_.size() > orphans_in_vain;
+      return stopping_ || drops_ != drops_seen || orphans_.size() > orphans_in_vain;
     };
     if (due == kNever) {
       work_to_fence_.wait(lock, has_work);
@@ -201,24 +220,62 @@ void ReleaseQueue::release_leases() {
     }
     failures = failed.empty() ? 0 : std::min(failures + !errors.empty(), 20);
     if (!errors.empty()) retry_at = Clock::now() + back_off(failures, kLongestRetry);
-    run_batch_([&] {
-      for (const Lease* lease : batch) {
-        for (const Owner& owner : lease->owners) owner.release(owner.context);
-      }
-    });
     lock.lock();
-    for (const Lease* lease : batch) {
-      add_pending_bytes(-lease->bytes);
-      pending_.erase(lease->position);
-    }
-    stats_.released += batch.size();
+    releasable_.insert(releasable_.end(), batch.begin(), batch.end());
     for (const std::string& error : errors) note_error(error);
     failing_to_release_ = failed.size();
     failing_since_ = failed.empty() ? kNever : std::min(failing_since_, Clock::now());
-    progress_.notify_all();
+    if (batch.empty()) continue;
+    lock.unlock();
+    // While this thread waits for the runner's lock, its holder may take the batch over.
+    run_batch_([this] { call_owners(); });
+    lock.lock();
   }
   --running_;
   progress_.notify_all();
+}
+
+void ReleaseQueue::call_owners() {
+  std::unique_lock lock(mutex_);
+  const std::vector<Lease*> batch = std::exchange(releasable_, {});
+  if (batch.empty()) return;
+  lock.unlock();
+  is_calling_owners = true;
+  for (const Lease* lease : batch) {
+    for (const Owner& owner : lease->owners) owner.release(owner.context);
+  }
+  is_calling_owners = false;
+  lock.lock();
+  for (const Lease* lease : batch) {
+    add_pending_bytes(-lease->bytes);
+    pending_.erase(lease->position);
+  }
+  stats_.released += batch.size();
+  progress_.notify_all();
+}
+
+void ReleaseQueue::catch_up() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (pending_.empty() || stopping_ || is_calling_owners) return;
+  }
+  try {
+    const RelaxedMode relaxed(driver_);
+    poll_fences();
+    {
+      const std::lock_guard lock(mutex_);
+      // Undoing, such as unpinning, may take milliseconds, so it stays with the releasing thread.
+      std::erase_if(passed_, [&](Lease* lease) {
+        if (!lease->undo) releasable_.push_back(lease);
+        return !lease->undo;
+      });
+      if (!passed_.empty()) work_to_release_.notify_one();
+    }
+    call_owners();
+  } catch (const DriverError& error) {
+    const std::lock_guard lock(mutex_);
+    note_error(error.what());
+  }
 }
 
 bool ReleaseQueue::flush(std::optional<Clock::time_point> deadline,
@@ -230,7 +287,7 @@ bool ReleaseQueue::flush(std::optional<Clock::time_point> deadline,
     const Clock::time_point now = Clock::now();
     const bool given_up = deadline ? now >= *deadline
                                    : std::min(stalled_since_, failing_since_) < now - kLongestStall;
-    if (given_up || stopping_ || on_releasing_thread()) return false;
+    if (given_up || stopping_ || is_calling_owners) return false;
     const Clock::time_point next_poll = now + milliseconds(50);
     progress_.wait_until(lock, std::min(next_poll, deadline.value_or(kNever)));
     lock.unlock();
@@ -241,7 +298,7 @@ bool ReleaseQueue::flush(std::optional<Clock::time_point> deadline,
 
 void ReleaseQueue::wait_for_room() {
   std::unique_lock lock(mutex_);
-  if (on_releasing_thread()) return;
+  if (is_calling_owners) return;
   progress_.wait_for(lock, kLongestWaitForRoom, [&] { return stopping_ || !over_limit_; });
 }
 

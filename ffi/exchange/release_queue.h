@@ -1,7 +1,8 @@
 // Holds the owners of lent memory until every stream that used it has passed the drop.
 //
 // One thread fences dropped leases and another calls their owners, so an owner that waits for a
-// lock, such as Python's, never stalls the fencing. Both sleep when there is nothing to do.
+// lock, such as Python's, never stalls the fencing. Both sleep when there is nothing to do. A
+// thread that makes exchanges does their work too, so that it cannot run ahead of them.
 #pragma once
 
 #include <atomic>
@@ -53,6 +54,10 @@ class ReleaseQueue {
   // called now and then, with no lock held, and may throw.
   bool flush(std::optional<Clock::time_point> deadline, const std::function<void()>& poll = [] {});
 
+  // Fences what has been dropped and releases what has passed, on the calling thread. It waits for
+  // no stream. The caller holds whatever lock the BatchRunner would take.
+  void catch_up();
+
   bool is_over_limit() const { return over_limit_; }
   // Waits, for a limited time, until the pending bytes are within their limit.
   void wait_for_room();
@@ -68,23 +73,29 @@ class ReleaseQueue {
 
  private:
   void fence_leases();
+  Clock::time_point poll_fences();
   void release_leases();
+  void call_owners();
   void release_orphans(std::unique_lock<std::mutex>& lock);
   void note_error(const std::string& message);
   void add_pending_bytes(int64_t bytes);
-  bool on_releasing_thread() const { return std::this_thread::get_id() == releasing_id_; }
+  bool is_urgent() const;
 
   Driver& driver_;
   const BatchRunner run_batch_;
   Markers markers_;
   std::atomic<bool> abandoned_ = false, over_limit_ = false;
 
+  std::mutex fences_mutex_;  // Taken before `mutex_`.
+  Fences fences_;
+
   std::mutex mutex_;
   std::condition_variable work_to_fence_, work_to_release_, progress_;
   std::list<Lease> live_;
   std::list<Lease> pending_;  // In the order of their drops.
-  size_t unseen_ = 0;         // How many of the last pending ones the fencing thread has not seen.
-  std::vector<Lease*> passed_;
+  size_t unseen_ = 0;         // How many of the last pending ones `fences_` has not seen.
+  // Leases whose streams have passed the drop, and then those with only their owners left to call.
+  std::vector<Lease*> passed_, releasable_;
   std::vector<std::pair<int, void*>> orphans_;  // User objects that no graph took, by device.
   uint64_t drops_ = 0;
   int64_t max_pending_bytes_ = int64_t{2} << 30;
@@ -92,11 +103,10 @@ class ReleaseQueue {
   Clock::time_point stalled_since_ = Clock::time_point::max(), failing_since_ = stalled_since_;
   int64_t failing_to_fence_ = 0, failing_to_release_ = 0;
   Stats stats_;
-  bool stopping_ = false;
+  bool batching_ = false, stopping_ = false;
   int running_ = 2;
 
   std::thread fencing_, releasing_;
-  std::thread::id releasing_id_;
 };
 
 }  // namespace jaxgpu

@@ -8,8 +8,7 @@
 #include <utility>
 
 #include "exchange/bindings.h"
-#include "exchange/view.h"
-#include "ops/copy_view/strided_layout.h"
+#include "exchange/copies.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -75,6 +74,9 @@ Tensor* from_capsule(nb::handle capsule) {
   throw nb::type_error("expected a DLPack capsule, named dltensor or dltensor_versioned");
 }
 
+// jaxlib's function that drops the Python objects which XLA has finished with.
+nb::handle collect_jax_garbage;
+
 // XLA's GPU plugin counts a buffer's exports with no lock, and JAX lets go of the GIL to add one.
 // Two threads at once lose count, and XLA later aborts the process. The caller holds the GIL.
 std::unique_lock<std::recursive_mutex> lock_export_counts() {
@@ -87,12 +89,17 @@ std::unique_lock<std::recursive_mutex> lock_export_counts() {
   return lock;
 }
 
-// Takes a hold on the memory of a JAX array on a GPU, and makes `stream` wait for its values.
-Tensor* from_jax(nb::handle array, uintptr_t stream) {
+// Takes a hold on the memory of a JAX array. On a GPU, it makes `stream` wait for the values.
+Tensor* from_jax(nb::handle array, std::optional<uintptr_t> stream) {
   const auto lock = lock_export_counts();
   return consume<dlpack::Legacy>(array.attr("__dlpack__")("stream"_a = stream), [](void* managed) {
-    const auto lock = lock_export_counts();
-    call_deleter<dlpack::Legacy>(managed);
+    {
+      const auto lock = lock_export_counts();
+      call_deleter<dlpack::Legacy>(managed);
+    }
+    // The deleter only queues its reference to the array for the next JAX call, which may be stuck
+    // waiting for this very memory.
+    collect_jax_garbage();
   });
 }
 
@@ -149,24 +156,42 @@ nb::object Tensor::lend(const std::vector<uintptr_t>& streams, nb::handle keep, 
   return capsule;
 }
 
-// XLA accepts this alignment on every platform.
-constexpr uintptr_t kAnchorAlignment = 64;
+// Returns the address of new memory for work on `handle`, and an object that frees it when it is
+// collected. The queue must hold that object until the work is done.
+std::pair<uintptr_t, nb::capsule> allocate(int64_t bytes, int device, uintptr_t handle) {
+  struct Block {
+    Stream idle;
+    uintptr_t address;
+  };
+  Markers& markers = queue().markers();
+  auto* block = new Block{markers.private_stream(device, "free"),
+                          allocate_async(bytes, markers.safe_to_work_on({device, handle}))};
+  return {block->address, nb::capsule(block, [](void* pointer) noexcept {
+            const std::unique_ptr<Block> block(static_cast<Block*>(pointer));
+            try {
+              free_async(block->address, block->idle);
+            } catch (const DriverError&) {
+              // CUDA has failed or shut down, and its pool with it.
+            }
+          })};
+}
 
-// Turns the tensor into one aligned byte, which stands for all its memory in XLA's eyes. Returns
-// the bytes of the unit to copy by, and of the plan that finds each unit from that byte.
-std::pair<int, nb::bytes> become_anchor(Tensor& tensor) {
-  const View whole = tensor.view;
-  const uintptr_t anchor = whole.begin & -kAnchorAlignment;
-  const StridedLayout plan(whole.address - anchor, whole.item_bytes(), whole.shape.size(),
-                           whole.shape.data(), whole.strides.data());
-  tensor.view = View(anchor, whole.device, View::dtype_named("uint8"), {1}, std::nullopt);
-  tensor.view.begin = whole.begin, tensor.view.span = whole.span;
-  return {plan.unit_bytes, nb::bytes(&plan, sizeof(plan))};
+// Queues a copy to `address`, which is memory of `owner`, and returns the copy.
+Tensor* copy_to(const Tensor& source, uintptr_t address, nb::handle owner, uintptr_t handle) {
+  const Stream stream = queue().markers().safe_to_work_on({source.view.device.id, handle});
+  View copy = [&] {
+    const nb::gil_scoped_release no_gil;
+    return copy_async(source.view, address, stream);
+  }();
+  return new Tensor(std::move(copy), python_owner(owner));
 }
 
 }  // namespace
 
 void bind_tensor(nb::module_& module) {
+  collect_jax_garbage =
+      nb::getattr(nb::module_::import_("jaxlib._jax"), "collect_garbage").release();
+  module.def("allocate", allocate);
   const auto tuple_of = [](const std::vector<int64_t>& values) {
     return nb::tuple(nb::cast(values));
   };
@@ -182,11 +207,12 @@ void bind_tensor(nb::module_& module) {
           },
           "address"_a, "device"_a, "dtype"_a, "shape"_a, "strides"_a.none(), "owner"_a)
       .def_static("from_capsule", from_capsule, "capsule"_a.none())
-      .def_static("from_jax", from_jax)
+      .def_static("from_jax", from_jax, "array"_a, "stream"_a.none())
       .def_prop_ro("address", [](const Tensor& self) { return self.view.address; })
       .def_prop_ro("dtype", [](const Tensor& self) { return self.view.dtype_name(); })
       .def_prop_ro("shape", [=](const Tensor& self) { return tuple_of(self.view.shape); })
       .def_prop_ro("strides", [=](const Tensor& self) { return tuple_of(self.view.strides); })
+      .def_prop_ro("nbytes", [](const Tensor& self) { return self.view.dense_bytes(); })
       .def_prop_ro("is_empty", [](const Tensor& self) { return self.view.span == 0; })
       .def_prop_ro("is_row_major", [](const Tensor& self) { return self.view.is_row_major(); })
       .def_prop_ro("is_compact", [](const Tensor& self) { return self.view.is_compact(); })
@@ -197,7 +223,7 @@ void bind_tensor(nb::module_& module) {
             self.view.device = {device.first, device.second};
           })
       .def("close", &Tensor::close)
-      .def("become_anchor", become_anchor)
+      .def("copy_to", copy_to)
       .def("lend", &Tensor::lend<dlpack::Legacy>, "streams"_a, "keep"_a.none(), "flags"_a = 0)
       .def("lend_versioned", &Tensor::lend<dlpack::Versioned>, "streams"_a, "keep"_a.none(),
            "flags"_a);

@@ -129,6 +129,12 @@ View View::of(const dlpack::Tensor& tensor) {
               std::move(strides));
 }
 
+int64_t View::dense_bytes() const {
+  int64_t bytes = item_bytes();
+  for (const int64_t extent : shape) bytes *= extent;
+  return bytes;
+}
+
 bool View::is_row_major() const {
   return strides == View(address, device, dtype, shape, std::nullopt).strides;
 }

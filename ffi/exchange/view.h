@@ -17,6 +17,8 @@ struct View {
   static View of(const dlpack::Tensor& tensor);
 
   int item_bytes() const { return dtype.bits / 8; }
+  // The size of a copy.
+  int64_t dense_bytes() const;
   // The name of the dtype in NumPy and JAX.
   const char* dtype_name() const;
   static dlpack::DataType dtype_named(const char* name);

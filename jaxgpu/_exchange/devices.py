@@ -27,5 +27,10 @@ def gpus() -> dict[Any, jax.Device]:
         return {}
 
 
-def jax_cpu() -> jax.Device:
-    return jax.local_devices(backend="cpu")[0]
+@functools.cache
+def jax_cpu() -> jax.Device | None:
+    """None if `JAX_PLATFORMS` leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None

@@ -1,6 +1,5 @@
-"""Lends JAX arrays to other libraries."""
+"""Lends the memory of JAX arrays to other libraries."""
 
-import importlib
 import time
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._core import dtypes
-from jaxgpu._exchange import devices, streams
+from jaxgpu._exchange import devices, producers, settings, streams
 from jaxgpu._exchange.queue import core
 from jaxgpu._exchange.streams import LEGACY, Stream
 
@@ -17,9 +16,11 @@ _READ_ONLY, _IS_COPIED = 1, 2
 _DO_NOT_SYNCHRONISE = -1
 # JAX learns that an array is ready a moment after it is.
 _SECONDS_OF_GRACE = 0.02
+# PyTorch uses a recorded stream when it frees the tensor, and nothing tells when that is.
+_recorded_for_torch: dict[int, Stream] = {}
 
 
-def _device_of(x: Any) -> tuple[int, int]:
+def device_of(x: Any) -> tuple[int, int]:
     """Checks that `x` can be lent, and returns its DLPack device."""
     if isinstance(x, jax.core.Tracer):
         raise TypeError(
@@ -56,30 +57,44 @@ def _device_of(x: Any) -> tuple[int, int]:
     return devices.CUDA, device.local_hardware_id
 
 
-def _lend_device_memory(
+def raise_if_failed(x: Any) -> None:
+    """JAX's export crashes on an array that holds an error. A failed launch is ready at once."""
+    if x.is_ready():
+        x.block_until_ready()
+
+
+def require_ready(x: Any) -> None:
+    """A graph cannot wait for work outside it. The caller is in the relaxed capture mode."""
+    deadline = time.monotonic() + _SECONDS_OF_GRACE
+    while not x.is_ready():
+        if time.monotonic() > deadline:
+            raise RuntimeError(
+                "x is still being computed, and a stream that is being captured cannot wait "
+                "for it. Call x.block_until_ready() before the capture begins."
+            )
+        time.sleep(0.001)
+    raise_if_failed(x)
+
+
+def lend_device_memory(
     x: Any, ordinal: int, waiting: list[Stream], users: list[Stream], flags: int | None
 ) -> tuple[Any, Any]:
     """Returns the tensor and its capsule. `waiting` are those of `users` that must wait for `x`."""
     capturing = [user for user in users if core.is_capturing(ordinal, user.handle)]
-    handles = {user.handle for user in waiting} - {user.handle for user in capturing}
     if not capturing:
-        core.wait_for_room()
-        tensor = core.Tensor.from_jax(x, handles.pop() if handles else core.idle_stream(ordinal))
+        core.make_room()
+        raise_if_failed(x)
+        handles = {user.handle for user in waiting} or {core.private_stream(ordinal, "unused")}
+        tensor = core.Tensor.from_jax(x, handles.pop())
         for handle in handles:
             core.Tensor.from_jax(x, handle).close()
-        return tensor, _capsule(tensor, users, flags)
+        capsule = _capsule(tensor, users, flags)
+        core.catch_up()
+        return tensor, capsule
 
     with streams.relaxed_capture_mode():
-        # A graph cannot wait for work outside it.
-        deadline = time.monotonic() + _SECONDS_OF_GRACE
-        while not x.is_ready():
-            if time.monotonic() > deadline:
-                raise RuntimeError(
-                    "x is still being computed, and a stream that is being captured cannot wait "
-                    "for it. Call x.block_until_ready() before the capture begins."
-                )
-            time.sleep(0.001)
-        tensor = core.Tensor.from_jax(x, core.idle_stream(ordinal))
+        require_ready(x)
+        tensor = core.Tensor.from_jax(x, core.private_stream(ordinal, "unused"))
         capsule = _capsule(tensor, users, flags)
         for user in capturing:
             core.record_stream(tensor.address, ordinal, user.handle, user)
@@ -93,16 +108,16 @@ def _capsule(tensor: Any, users: list[Stream], flags: int | None) -> Any:
     return tensor.lend_versioned(handles, users, flags)
 
 
-def _lend_host_memory(x: jax.Array, flags: int | None) -> Any:
-    core.wait_for_room()
-    return _capsule(core.Tensor.from_capsule(x.__dlpack__()), [], flags)
+def lend_host_memory(x: jax.Array, flags: int | None) -> Any:
+    core.make_room()
+    return _capsule(core.Tensor.from_jax(x.block_until_ready(), None), [], flags)
 
 
 class Shared:
     """A JAX array on offer to other libraries. `jaxgpu.share` makes one."""
 
     def __init__(self, x: jax.Array, stream: Any = None) -> None:
-        self._array, self._device = x, _device_of(x)
+        self._array, self._device = x, device_of(x)
         self._streams: list[Stream] = []
         self._leases: dict[frozenset[int], Any] = {}
         self._address = 0
@@ -121,10 +136,13 @@ class Shared:
     def _lend(
         self, x: jax.Array, waiting: list[Stream], users: list[Stream], flags: int | None
     ) -> Any:
-        tensor, capsule = _lend_device_memory(x, self._device[1], waiting, users, flags)
+        tensor, capsule = lend_device_memory(x, self._device[1], waiting, users, flags)
         if x is self._array:
             self._address = tensor.address
         return tensor, capsule
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._device
@@ -138,7 +156,7 @@ class Shared:
         copy: bool | None = None,
     ) -> Any:
         x = self._array
-        _device_of(x)
+        device_of(x)
         kind, ordinal = self._device if dl_device is None else dl_device
         if (kind, ordinal) != self._device:
             if kind != devices.CPU or copy is False:
@@ -146,16 +164,19 @@ class Shared:
                     f"dl_device must be the array's own, {self._device}, or the CPU with a copy; "
                     f"got {dl_device} and copy={copy}"
                 )
-            x, copy = jax.device_put(x, devices.jax_cpu()), True
-        if copy:
-            x = jnp.copy(x)
+            copy = True
         versioned = max_version is not None and max_version[0] >= 1
         flags = (_IS_COPIED if copy else _READ_ONLY) if versioned else None
 
         if kind == devices.CPU:
             if stream not in (None, _DO_NOT_SYNCHRONISE):
                 raise ValueError(f"stream must be None for an array on the CPU; got {stream!r}")
-            return _lend_host_memory(x, flags)
+            if copy:
+                return _capsule(producers.take_numpy(np.array(jax.device_get(x)), None), [], flags)
+            return lend_host_memory(x, flags)
+        if copy:
+            with settings.neutral():
+                x = jnp.copy(x)
         if stream == _DO_NOT_SYNCHRONISE:
             waiting, users = self._streams, self._streams or streams.likely_streams(ordinal)
         else:
@@ -171,7 +192,7 @@ class Shared:
             raise AttributeError("an array on the CPU has no __cuda_array_interface__")
         if x.dtype.kind not in "biufc" or np.dtype(x.dtype.str) != x.dtype:
             raise AttributeError(f"__cuda_array_interface__ has no name for {x.dtype}; use DLPack")
-        _device_of(x)
+        device_of(x)
         users = self._streams or streams.likely_streams(ordinal)
         tensor, capsule = self._lend(x, users, users, None)
         # The interface has no deleter: consumers hold this object, and it holds one lease for each
@@ -203,29 +224,12 @@ def share(x: jax.Array, *, stream: Any = None) -> Shared:
     return Shared(x, stream)
 
 
-def to_torch(x: jax.Array) -> Any:
-    """Shares `x` as a `torch.Tensor`, for use on PyTorch's current stream."""
-    torch = importlib.import_module("torch")
-    kind, ordinal = _device_of(x)
-    if kind == devices.CPU:
-        return torch.from_dlpack(_lend_host_memory(x, None))
-    users = [streams.torch_stream(ordinal)]
-    return torch.from_dlpack(_lend_device_memory(x, ordinal, users, users, None)[1])
-
-
-def to_cupy(x: jax.Array) -> Any:
-    """Shares `x`, which is on a GPU, as a `cupy.ndarray`, for use on CuPy's current stream."""
-    if _device_of(x)[0] == devices.CPU:
-        raise ValueError("x is on the CPU, which CuPy cannot use. Move it with jax.device_put.")
-    return importlib.import_module("cupy").from_dlpack(Shared(x))
-
-
 def record_stream(view: Any, stream: Any) -> None:
-    """Keeps a shared array valid until `stream` too has finished with it.
+    """Keeps an exported array valid until `stream` too has finished with it.
 
     Args:
-        view: What `share` returned, or a GPU tensor or any slice of one that was made from it.
-            Host memory is ignored.
+        view: What `share`, `to_torch` or `to_cupy` returned, a GPU tensor that was made from that,
+            or any slice of one. Host memory is ignored.
         stream: An object or a handle. Making it wait for the array's values is up to the caller.
     """
     user = streams.as_stream(stream)
@@ -239,5 +243,10 @@ def record_stream(view: Any, stream: Any) -> None:
         address, empty = interface["data"][0], 0 in interface["shape"]
     else:
         raise TypeError(f"view must be a GPU tensor or come from share; got {type(view).__name__}")
-    if not empty and not core.record_stream(address, core.locate(address), user.handle, user):
+    if empty or core.record_stream(address, ordinal := core.locate(address), user.handle, user):
+        return
+    if not hasattr(view, "record_stream"):
         raise ValueError("view does not come from jaxgpu.share, to_torch or to_cupy")
+    # A copy for PyTorch is its own memory, and has no lease.
+    streams.record_in_torch(view, user.handle, ordinal)
+    _recorded_for_torch[user.handle] = user

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax.experimental.buffer_callback import buffer_callback
 
 from jaxgpu._core.arguments import check_choice
-from jaxgpu._exchange import devices
+from jaxgpu._exchange import devices, streams
+from jaxgpu._exchange.copy_argument import check_copy
 from jaxgpu._exchange.queue import core
 from jaxgpu._exchange.streams import LEGACY
 
@@ -23,11 +24,12 @@ def foreign_call(
     framework: str,
     vjp: Callable[..., Any] | None = None,
     vmap_method: str = "sequential",
+    copy: bool | None = None,
 ) -> Callable[..., Any]:
     """Makes a JAX function of `fn`, which runs on XLA's stream, with no wait on the host.
 
-    `fn` gets views of JAX's buffers, which it must neither write to nor keep. Its results are
-    copied once. JAX takes it to have no side effects.
+    `fn` gets copies of its arguments, and its results are copied once. JAX takes it to have no side
+    effects. On a GPU, it finds the tensors that it closes over as they were at the call.
 
     Args:
         fn: Takes tensors, or pytrees of them, and returns a pytree of tensors.
@@ -38,9 +40,12 @@ def foreign_call(
             the same framework. None stands for zero, and for the cotangents of integer results.
         vmap_method: As in `jax.pure_callback`. By default `fn` is called for each sample in turn.
             With `broadcast_all` or `expand_dims` it is called once, with leading batch axes.
+        copy: With False, `fn` and `vjp` get views of JAX's buffers, which they must neither write
+            to nor keep.
     """
+    check_copy(copy)
     check_choice("framework", framework, ("torch", "cupy"))
-    run = functools.partial(_run, importlib.import_module(framework), vmap_method)
+    run = functools.partial(_run, importlib.import_module(framework), vmap_method, copy)
 
     def call(*args: Any) -> Any:
         types = out_types(*jax.tree.map(_type_of, args)) if callable(out_types) else out_types
@@ -71,17 +76,20 @@ def _as_tuple(gradients: Any) -> tuple[Any, ...]:
     return tuple(gradients) if isinstance(gradients, tuple | list) else (gradients,)
 
 
-def _run(library: Any, vmap_method: str, fn: Any, name: str, types: Any, args: Any) -> Any:
+def _run(
+    library: Any, vmap_method: str, copy: bool | None, fn: Any, name: str, types: Any, args: Any
+) -> Any:
     def callback(context: Any, outputs: Any, *inputs: Any) -> None:
         buffers = jax.tree.leaves((outputs, inputs))
         with _on_stream(library, context, *buffers[0].__dlpack_device__()):
-            views = jax.tree.map(library.from_dlpack, (outputs, inputs))
-            returned = fn(*views[1])
-            if any(map(_was_changed, jax.tree.leaves(views[1]))):
+            targets, views = jax.tree.map(library.from_dlpack, (outputs, inputs))
+            returned = fn(*(views if copy is False else jax.tree.map(_clone, views)))
+            if any(map(_was_changed, jax.tree.leaves(views))):
                 raise ValueError(
-                    f"{name} changed an argument in place, and with it a JAX array. Clone it first."
+                    f"{name} changed an argument in place, and with it a JAX array. Leave out "
+                    "copy=False."
                 )
-            _store(views[0], returned, name)
+            _store(targets, returned, name)
 
     results = buffer_callback(callback, types, vmap_method=vmap_method)(*args)
     # In `shard_map`, a callback's results claim to be the same on every device.
@@ -97,25 +105,22 @@ def _on_stream(library: Any, context: Any, kind: int, ordinal: int) -> Iterator[
             raise ValueError("CuPy cannot run on the CPU; put the arguments on a GPU")
         yield
         return
-    # The function may close over tensors, such as weights, that the default stream is still making.
-    core.order(ordinal, LEGACY, context.stream)
-    cuda = library.cuda
-    with (cuda.device if is_torch else cuda.Device)(ordinal):
-        stream = _external_stream(library, context.stream, ordinal)
-        with cuda.stream(stream) if is_torch else stream:
+    # The function may close over tensors, such as weights, which the caller's streams write to
+    # before and after the call. XLA runs a callback on the thread that launches the program.
+    current = (streams.torch_stream if is_torch else streams.cupy_stream)(ordinal)
+    callers = {LEGACY, current.handle}
+    for handle in callers:
+        core.order(ordinal, handle, context.stream)
+    try:
+        with streams.working_on(library, context.stream, ordinal, current):
             yield
+    finally:
+        for handle in callers:
+            core.order(ordinal, context.stream, handle)
 
 
-class _StreamHandle(int):
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, int(self)
-
-
-@functools.cache
-def _external_stream(library: Any, handle: int, ordinal: int) -> Any:
-    if hasattr(library.cuda.Stream, "from_external"):
-        return library.cuda.Stream.from_external(_StreamHandle(handle))
-    return library.cuda.ExternalStream(handle, ordinal)
+def _clone(view: Any) -> Any:
+    return view.clone() if hasattr(view, "clone") else view.copy()
 
 
 def _was_changed(view: Any) -> bool:

@@ -1,7 +1,7 @@
 """Brings other libraries' tensors into JAX."""
 
 import functools
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 import jax
@@ -9,7 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._core import native
-from jaxgpu._exchange import devices, protocols, streams
+from jaxgpu._core.arguments import check_fits_without_x64
+from jaxgpu._exchange import devices, producers, settings, streams
+from jaxgpu._exchange.copy_argument import allow_copy, check_copy
+from jaxgpu._exchange.producers import Source
 from jaxgpu._exchange.queue import core
 
 # What XLA needs of a buffer's address.
@@ -17,43 +20,30 @@ _GPU_ALIGNMENT, _CPU_ALIGNMENT = 16, 64
 
 
 def asarray(obj: Any, *, copy: bool | None = None) -> jax.Array:
-    """Makes a JAX array of another library's tensor, sharing its memory if it can.
+    """Makes a JAX array of the values that another library's tensor holds at this call.
 
-    JAX's work waits for the producer's without blocking the host, and shared memory stays valid
-    until JAX has finished with it. Device memory stays on its device. Host memory becomes an
-    uncommitted CPU array.
+    No later write, reuse or donation on either side reaches the other. Device memory is copied on
+    the producer's stream and stays on its device, and the host does not wait. Host memory becomes
+    an uncommitted CPU array.
+
+    With `jax_enable_x64` off, a 64-bit integer that does not fit raises `ValueError`. On a GPU that
+    takes `copy=True`; otherwise it saturates.
 
     Args:
         obj: Anything with `__dlpack__` or `__cuda_array_interface__`, or a DLPack capsule.
-        copy: None shares when it can and copies when it must. False shares or raises `ValueError`.
-            True never shares, and returns once the source may be overwritten.
+        copy: False shares the memory, which then must not be written to, or raises `ValueError`.
+            True also waits for the copy, so that any stream may then overwrite the source.
     """
-    if copy is not None and not isinstance(copy, bool):
-        raise TypeError(f"copy must be None, True or False; got {copy!r}")
+    check_copy(copy)
     if isinstance(obj, jax.Array):
         return jnp.copy(obj) if copy else obj
-    # The result is a constant, also while a function is being traced.
-    with jax.core.eval_context():
-        if protocols.speaks_dlpack(obj):
-            kind, ordinal = obj.__dlpack_device__()
-            if kind in devices.ON_GPU:
-                take = functools.partial(protocols.take_dlpack, obj, copy)
-                return _from_device(ordinal, take, copy)
-            tensor, producer = protocols.take_dlpack(obj, copy, None), None
-        else:
-            tensor, producer = protocols.take_otherwise(obj, copy)
-        try:
-            kind, ordinal = tensor.device
-            if kind in devices.ON_GPU:
-                return _from_device(
-                    ordinal, functools.partial(protocols.after, tensor, producer), copy
-                )
-            # A CPU array has no way to wait for an event.
-            if producer:
-                core.synchronize(ordinal, producer)
-            return _from_host(tensor, copy)
-        finally:
-            tensor.close()
+    source = producers.take(obj, copy)
+    try:
+        if source.tensor.device[0] in devices.ON_GPU:
+            return _from_device(source, copy)
+        return _from_host(source, copy)
+    finally:
+        source.tensor.close()
 
 
 _dtype_named = functools.cache(jnp.dtype)
@@ -64,18 +54,15 @@ def _dtypes(tensor: Any, copy: bool | None) -> tuple[np.dtype, np.dtype]:
     dtype = _dtype_named(tensor.dtype)
     narrowed = jax.dtypes.canonicalize_dtype(dtype)
     if narrowed != dtype:
-        protocols.allow_copy(copy, f"it is {dtype}, and jax_enable_x64 is off")
+        allow_copy(copy, f"it is {dtype}, and jax_enable_x64 is off")
     return dtype, narrowed
 
 
-def _fits_xla(tensor: Any, layout_fits: bool, alignment: int, copy: bool | None) -> bool:
+def _check_shareable(tensor: Any, layout_fits: bool, alignment: int) -> None:
     if not layout_fits:
-        protocols.allow_copy(
-            copy, f"its shape {tensor.shape} has strides of {tensor.strides} bytes"
-        )
+        allow_copy(False, f"its shape {tensor.shape} has strides of {tensor.strides} bytes")
     if tensor.address % alignment:
-        protocols.allow_copy(copy, f"its address is not a multiple of {alignment}")
-    return layout_fits and tensor.address % alignment == 0
+        allow_copy(False, f"its address is not a multiple of {alignment}")
 
 
 class _HostBytes:
@@ -92,98 +79,118 @@ class _HostBytes:
         }
 
 
-def _from_host(tensor: Any, copy: bool | None) -> jax.Array:
+def _from_host(source: Source, copy: bool | None) -> jax.Array:
+    tensor, cpu = source.tensor, devices.jax_cpu()
     dtype, narrowed = _dtypes(tensor, copy)
     if tensor.is_empty:
         values = np.empty(tensor.shape, narrowed)
     else:
+        # A GPU may still be filling pinned memory, and a CPU array cannot wait for an event.
+        if core.is_mapped(tensor.address):
+            streams.wait_for_likely_writers(source.stream)
         memory = _HostBytes(tensor, dtype.itemsize)
         values = np.asarray(memory).view(dtype)
-        fits = _fits_xla(tensor, tensor.is_row_major, _CPU_ALIGNMENT, copy)
-        if fits and not copy and narrowed == dtype:
-            core.wait_for_room()
+        if copy is False:
+            if cpu is None:
+                allow_copy(copy, "it is in host memory, and JAX_PLATFORMS leaves out the CPU")
+            _check_shareable(tensor, tensor.is_row_major, _CPU_ALIGNMENT)
+            core.make_room()
             memory.capsule = tensor.lend([], None)
         else:
-            values = np.array(values, narrowed, order="C")
+            check_fits_without_x64("obj", values)
+            values = _aligned_copy(values, narrowed)
     # Unlike `from_dlpack`, this leaves the array uncommitted.
-    with jax.default_device(devices.jax_cpu()):
+    with settings.neutral(), jax.default_device(cpu or jax.default_device.value):
         return jax.device_put(values, may_alias=True)
 
 
-class _IsEmpty(Exception):
-    """Leaves `from_dlpack`, as an empty tensor has no memory to show it."""
+def _aligned_copy(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """XLA takes this over, where it would copy any other array once more."""
+    size = values.size * dtype.itemsize
+    memory = np.empty(size + _CPU_ALIGNMENT, "uint8")
+    copy = memory[-memory.ctypes.data % _CPU_ALIGNMENT :][:size].view(dtype).reshape(values.shape)
+    np.copyto(copy, values, "unsafe")
+    return copy
 
 
-class _DeviceImport:
-    """Stands in for the producer in `from_dlpack`, which alone knows the stream to wait on.
+def _from_device(source: Source, copy: bool | None) -> jax.Array:
+    tensor, ordinal = source.tensor, source.tensor.device[1]
+    device = devices.jax_gpu(ordinal)
+    streams.refuse_import_in_capture(ordinal, source.stream)
+    dtype, narrowed = _dtypes(tensor, copy)
+    if tensor.is_empty:
+        with settings.neutral():
+            return jax.device_put(np.empty(tensor.shape, narrowed), device)
 
-    A view that XLA cannot take is handed over as one byte, an anchor that holds the lease and
-    the wait, and `copy_view` then finds the rest from there.
-    """
+    core.make_room()
+    if copy is False:
+        _check_shareable(tensor, tensor.is_compact, _GPU_ALIGNMENT)
+        array = _adopt(tensor, source.stream, device)
+        _forbid_donation(array, ordinal)
+    elif narrowed == dtype:
+        array = _adopt(_copy_for_jax(source, copy), source.stream, device)
+    else:
+        with settings.neutral(), jax.enable_x64():
+            wide = _adopt(_copy_for_jax(source, copy), source.stream, device)
+            array = _saturate(wide, narrowed)
+            # Only here may the host wait for the values.
+            extremes = np.asarray(_extremes(wide)) if copy and dtype.kind in "iu" else None
+        check_fits_without_x64("obj", extremes)
+    core.catch_up()
+    return array
 
-    def __init__(
-        self, device: jax.Device, ordinal: int, take: Callable[[int], Any], copy: bool | None
-    ) -> None:
-        self._device, self._take, self._copy = (devices.CUDA, ordinal), take, copy
+
+def _copy_for_jax(source: Source, copy: bool | None) -> Any:
+    """Copies on the producer's stream. On XLA's, the copy would come after JAX's whole backlog."""
+    tensor, stream = source.tensor, source.stream
+    if not tensor.is_compact and native.problem():
+        raise RuntimeError(f"A strided view needs a kernel. {native.problem()}")
+    address, block = source.allocate(tensor, stream.handle)
+    copied = tensor.copy_to(address, block, stream.handle)
+    # Dropping this loan at once holds both tensors until the copy has run.
+    tensor.lend([stream.handle], (stream, block))
+    if copy or not source.is_own_stream:
+        core.synchronize(tensor.device[1], stream.handle)
+    return copied
+
+
+class _Offer:
+    """Stands in for the producer in `from_dlpack`, which alone knows the stream that must wait."""
+
+    def __init__(self, tensor: Any, producer: streams.Stream, device: jax.Device) -> None:
+        self._tensor, self._producer = tensor, producer
         self._users = [streams.compute_stream(device)]
-        self.plan: tuple[int, bytes] | None = None
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device
+        return self._tensor.device
 
     def __dlpack__(self, *, stream: int, **_: Any) -> Any:
-        tensor = self._take(stream)
-        try:
-            if tensor.device != self._device and tensor.device[0] != devices.CUDA_MANAGED:
-                raise ValueError(
-                    f"device is {tensor.device} in the capsule, but {self._device} outside"
-                )
-            tensor.device = self._device
-            self.shape, (self.dtype, self.narrowed) = tensor.shape, _dtypes(tensor, self._copy)
-            if tensor.is_empty:
-                raise _IsEmpty
-            if not _fits_xla(tensor, tensor.is_compact, _GPU_ALIGNMENT, self._copy):
-                self.plan = tensor.become_anchor()
-            return tensor.lend(self._users, None)
-        finally:
-            tensor.close()
+        if not core.order(self._tensor.device[1], self._producer.handle, stream):
+            raise streams.capture_error()
+        return self._tensor.lend(self._users, None)
 
 
-def _from_device(ordinal: int, take: Callable[[int], Any], copy: bool | None) -> jax.Array:
-    """`take` makes the stream that it is given wait for the producer, and returns the tensor."""
-    device = devices.jax_gpu(ordinal)
-    if streams.caller_is_capturing(ordinal):
-        raise protocols.capture_error()
-    core.wait_for_room()
-    source = _DeviceImport(device, ordinal, take, copy)
-    try:
-        result = jax.dlpack.from_dlpack(source)
-    except _IsEmpty:
-        return jax.device_put(np.empty(source.shape, source.narrowed), device)
-    if source.plan:
-        if native.problem():
-            raise RuntimeError(f"A strided or misaligned view needs a kernel. {native.problem()}")
-        with jax.enable_x64():
-            result = copy_view(result, *source.plan, source.shape, source.dtype).astype(
-                source.narrowed
-            )
-    elif copy:
-        result = jnp.copy(result)
-    # DLPack cannot make the producer's stream wait for the copy, so the host does.
-    return result.block_until_ready() if copy else result
+def _adopt(tensor: Any, producer: streams.Stream, device: jax.Device) -> jax.Array:
+    """Lends `tensor` to JAX, whose work on it waits for the work on `producer` so far."""
+    # The result is a constant, also while a function is being traced.
+    with jax.core.eval_context():
+        return jax.dlpack.from_dlpack(_Offer(tensor, producer, device))
 
 
-def copy_view(
-    anchor: jax.Array, unit_bytes: int, plan: bytes, shape: tuple[int, ...], dtype: np.dtype
-) -> jax.Array:
-    """Copies a view of any layout by a kernel, in the order of XLA's other work."""
-    return _gather(
-        anchor, np.frombuffer(plan, "uint8"), jax.ShapeDtypeStruct(shape, dtype), unit_bytes
-    )
+def _forbid_donation(array: jax.Array, ordinal: int) -> None:
+    """XLA refuses to donate a buffer while it is exported. The export holds only a shard."""
+    export = core.Tensor.from_jax(array, core.private_stream(ordinal, "unused"))
+    weakref.finalize(array, export.close).atexit = False
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _gather(anchor: jax.Array, plan: jax.Array, result: Any, unit_bytes: int) -> Any:
-    return jax.ffi.ffi_call("jaxgpu_copy_view", result)(
-        anchor, plan, unit_bytes=np.int32(unit_bytes)
-    )
+@jax.jit
+def _extremes(wide: jax.Array) -> jax.Array:
+    return jnp.stack([wide.min(), wide.max()])
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _saturate(wide: jax.Array, dtype: np.dtype) -> jax.Array:
+    """A plain cast would wrap 2^32 + 7 to 7, which passes for a real label or index."""
+    if dtype.kind in "iu":
+        wide = jnp.clip(wide, np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return wide.astype(dtype)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxgpu._exchange import devices, streams
+from jaxgpu._exchange import devices, settings, streams
 from jaxgpu._exchange.queue import core
 
 _Array = TypeVar("_Array")
@@ -63,7 +63,7 @@ def pinned(array: _Array) -> Iterator[_Array]:
 
 def _behind_uploads(device: jax.Device, ordinal: int) -> streams.Stream:
     """A stream that waits for JAX's uploads so far. They share one of its own, which it hides."""
-    handle = core.idle_stream(ordinal)
-    with streams.relaxed_capture_mode(), jax.core.eval_context(), jax.transfer_guard("allow"):
+    handle = core.private_stream(ordinal, "uploads")
+    with streams.relaxed_capture_mode(), settings.neutral():
         core.Tensor.from_jax(jax.device_put(np.zeros(1, "uint8"), device), handle).close()
     return streams.Stream(handle)

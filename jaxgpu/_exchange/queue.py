@@ -40,7 +40,7 @@ class Stats(TypedDict):
 
 
 def stats() -> Stats:
-    """Counts the leases, one for each exchange that shares memory.
+    """Counts the leases. Each holds the memory of a view, or of a copy or its source.
 
     Returns:
         A dict. `live` leases are still in use, and `pending` ones are dropped but not yet released;

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from jaxgpu._exchange import devices, settings
 from jaxgpu._exchange.queue import core
 
 LEGACY, PER_THREAD = 1, 2
@@ -79,6 +80,52 @@ def likely_streams(device: int) -> list[Stream]:
     return streams
 
 
+def wait_for_likely_writers(named: Stream) -> None:
+    """Blocks until `named` and every likely stream have done their work so far."""
+    ordinals = set(devices.gpus())
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        ordinals.add(sys.modules["torch"].cuda.current_device())
+    waits = {(ordinal, each.handle) for ordinal in ordinals for each in likely_streams(ordinal)}
+    for ordinal, handle in waits | {(device_of(named), named.handle)}:
+        core.synchronize(ordinal, handle)
+
+
+class _StreamHandle(int):
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
+@functools.cache
+def external_stream(library: Any, handle: int, device: int) -> Any:
+    """PyTorch's or CuPy's object for a stream that it did not make."""
+    if hasattr(library.cuda.Stream, "from_external"):
+        return library.cuda.Stream.from_external(_StreamHandle(handle))
+    return library.cuda.ExternalStream(handle, device)
+
+
+@contextlib.contextmanager
+def working_on(library: Any, handle: int, device: int, current: Stream) -> Iterator[None]:
+    """Makes a device and a stream current in PyTorch or CuPy, in place of the stream `current`."""
+    cuda, stream = library.cuda, external_stream(library, handle, device)
+    if library.__name__ == "cupy":
+        with cuda.Device(device), stream:
+            yield
+        return
+    # `torch.cuda.stream` takes as long as a whole zero-copy hand-off.
+    with cuda.device(device):
+        cuda.set_stream(stream)
+        try:
+            yield
+        finally:
+            cuda.set_stream(current.holder)
+
+
+def record_in_torch(tensor: Any, handle: int, device: int) -> None:
+    """PyTorch will record an event on the stream when it frees `tensor`, even in CuPy's capture."""
+    safe = core.safe_to_record_on(device, handle)
+    tensor.record_stream(external_stream(sys.modules["torch"], safe, device))
+
+
 def with_holder(handle: int, device: int) -> Stream:
     """Finds the object behind a bare handle, if it is CuPy's. PyTorch never destroys a stream."""
     if handle > PER_THREAD and "cupy" in sys.modules:
@@ -90,10 +137,20 @@ def with_holder(handle: int, device: int) -> Stream:
 
 def caller_is_capturing(device: int) -> bool:
     """Whether this thread's current stream in PyTorch or CuPy is being captured."""
-    torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-        return True
-    return "cupy" in sys.modules and core.is_capturing(device, cupy_stream(device).handle)
+    # PyTorch's own function for this raises while CuPy captures a blocking stream.
+    return any(core.is_capturing(device, each.handle) for each in likely_streams(device)[1:])
+
+
+def capture_error() -> RuntimeError:
+    return RuntimeError(
+        "A tensor cannot be imported while its stream is being captured into a CUDA graph, as "
+        "its values do not exist yet. Import it after the graph has been replayed."
+    )
+
+
+def refuse_import_in_capture(device: int, producer: Stream | None = None) -> None:
+    if caller_is_capturing(device) or (producer and core.is_capturing(device, producer.handle)):
+        raise capture_error()
 
 
 @contextlib.contextmanager
@@ -114,5 +171,9 @@ def compute_stream(device: jax.Device) -> int:
     tell = buffer_callback(
         lambda context, *_: seen.put(context.stream), result, has_side_effect=True
     )
-    jax.jit(tell)(jax.device_put(np.zeros(1, "uint8"), device))
-    return seen.get(timeout=60)
+    with settings.neutral():
+        jax.jit(tell)(jax.device_put(np.zeros(1, "uint8"), device))
+    handle = seen.get(timeout=60)
+    # XLA traces its command buffers on other streams.
+    core.declare_uncaptured(device.local_hardware_id, handle)
+    return handle

@@ -1,6 +1,7 @@
-"""Exchange of device memory. Each race comes with a control: the stock way, which must lose it."""
+"""Views of device memory. Each race comes with a control: the stock way, which must lose it."""
 
 import contextlib
+import functools
 import gc
 import threading
 import types
@@ -11,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_exchange_host import live_leases, run_script
 
 import jaxgpu as jg
 from exchange_helpers import live_leases, run_script
@@ -23,6 +23,8 @@ from gpu_libraries import (
     N,
     capturing,
     filled,
+    interface_of,
+    losses,
     scaled,
     torch_stream,
 )
@@ -30,14 +32,7 @@ from helpers import assert_same_bits, random_bits
 
 pytestmark = pytest.mark.gpu
 
-
-def losses(trial, count):
-    return sum(not trial() for _ in range(count))
-
-
-def interface_of(tensor, **fields):
-    interface = tensor.__cuda_array_interface__ | {"version": 3, "stream": None} | fields
-    return types.SimpleNamespace(owner=tensor, __cuda_array_interface__=interface)
+view_of = functools.partial(jg.asarray, copy=False)
 
 
 @pytest.mark.parametrize("side_stream", [False, True])
@@ -53,7 +48,7 @@ def test_race_out_of_jax(library, side_stream):
         churn = [filled(seven) for _ in range(3)]
         return bool((result == 1.5).all()) and len(churn) == 3
 
-    ways = [library.ours, lambda x: library.module.from_dlpack(jg.share(x))]
+    ways = [library.view, lambda x: library.module.from_dlpack(jg.share(x))]
     with library.using(library.stream()) if side_stream else contextlib.nullcontext():
         assert losses(lambda: trial(library.module.from_dlpack), CONTROL_TRIALS) > 0
         assert losses(lambda: trial(ways[0]), TRIALS) == 0
@@ -75,33 +70,32 @@ def test_race_into_jax(library, delay_xla):
         return (np.asarray(result) == 1.5).all() and len(churn) == 3
 
     assert losses(lambda: trial(lambda t: jnp.asarray(interface_of(t))), CONTROL_TRIALS) > 0
-    assert losses(lambda: trial(jg.asarray), TRIALS) == 0
-    assert (
-        losses(lambda: trial(lambda t: jg.asarray(interface_of(t, stream=1))), CONTROL_TRIALS) == 0
-    )
-    assert losses(lambda: trial(lambda t: jg.asarray(t[1:])), CONTROL_TRIALS) == 0
+    assert losses(lambda: trial(view_of), TRIALS) == 0
+    assert losses(lambda: trial(lambda t: view_of(interface_of(t, stream=1))), CONTROL_TRIALS) == 0
+    assert losses(lambda: trial(jg.asarray), CONTROL_TRIALS) == 0
 
 
 @pytest.mark.parametrize(
     "way", ["dlpack", "capsule", "handle", "legacy", "per-thread", "view", "control"]
 )
-def test_import_waits_for_a_slow_fill_but_the_host_does_not(torch, way):
+@pytest.mark.parametrize("copy", [None, False])
+def test_import_waits_for_a_slow_fill_but_the_host_does_not(torch, way, copy):
     numbers = {"legacy": 1, "capsule": 1, "per-thread": 2}
     stream = torch_stream(torch, numbers[way]) if way in numbers else torch.cuda.Stream()
     offers = {
         "dlpack": lambda t: t,
-        "view": lambda t: t[1:],
+        "view": lambda t: t[4:] if copy is False else t[::2],
         "capsule": lambda t: t.__dlpack__(stream=-1),
         "control": interface_of,
     }
     offer = offers.get(way, lambda t: interface_of(t, stream=stream.cuda_stream or 1))
     tensor = torch.zeros(N, device="cuda").fill_(0)
-    scaled(jg.asarray(offer(tensor))).block_until_ready()
+    scaled(jg.asarray(offer(tensor), copy=copy)).block_until_ready()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(LONG)
         tensor.fill_(1)
-        result = scaled(jg.asarray(offer(tensor)))
+        result = scaled(jg.asarray(offer(tensor), copy=copy))
     assert not stream.query()
     assert (np.asarray(result) == (0 if way == "control" else 1.5)).all()
     # Or the control's fill would land in the next test's memory.
@@ -134,21 +128,10 @@ def test_export_refuses_invalid_streams(number):
         jg.share(filled(1.0)).__dlpack__(stream=number)
 
 
-@pytest.mark.parametrize("copy", [True, None])
-def test_copy_true_is_safe_from_a_later_overwrite(library, delay_xla, copy):
-    source = library.full(1.0)
-    jg.asarray(source, copy=copy)
-    delay_xla(LONG // 10)
-    x = jg.asarray(source, copy=copy)
-    source += 1
-    assert float(source[0]) == 2
-    assert float(x[0]) == (1 if copy else 2)
-
-
 @pytest.mark.parametrize("record", [True, False])
-def test_record_stream_covers_a_second_stream(torch, record):
+def test_record_stream_covers_a_second_stream(torch, cupy, record):
     side, seven = torch.cuda.Stream(), jnp.float32(7)
-    view = jg.to_torch(filled(seven - 6))[5:]
+    view = jg.to_torch(filled(seven - 6), copy=False)[5:]
     with torch.cuda.stream(side):
         view.clone()
     torch.cuda.synchronize()
@@ -163,7 +146,7 @@ def test_record_stream_covers_a_second_stream(torch, record):
     side.synchronize()
     assert bool((result == 1).all()) == record and len(churn) == 20
     with pytest.raises(ValueError, match="does not come from"):
-        jg.exchange.record_stream(result, side)
+        jg.exchange.record_stream(cupy.ones(3), side)
 
 
 def test_a_cupy_stream_lives_as_long_as_its_lease(cupy):
@@ -214,7 +197,7 @@ def test_pytorch_dtypes_broadcasts_and_pinned_memory(torch, rng):
     tensor = torch.from_numpy(bits.view("int16")).cuda().view(torch.bfloat16)
     assert_same_bits(jg.asarray(tensor), bits)
     assert_same_bits(jg.asarray(tensor[:, :1].expand(3, 8)), np.repeat(bits[:, :1], 8, 1))
-    assert jg.to_torch(jg.asarray(tensor)).data_ptr() == tensor.data_ptr()
+    assert jg.to_torch(view_of(tensor), copy=False).data_ptr() == tensor.data_ptr()
     assert jg.to_torch(jnp.array([True, False])).tolist() == [True, False]
     wide = torch.arange(6, device="cuda")
     assert_same_bits(jg.asarray(wide), np.arange(6, dtype="int32"))
@@ -294,7 +277,7 @@ def test_threads_may_export_one_array_at_once():
 
 def test_flush_lets_an_exported_array_be_donated(torch):
     x = filled(1.0)
-    assert jg.to_torch(x).sum().item() == N
+    assert jg.to_torch(x, copy=False).sum().item() == N
     assert jg.exchange.flush()
     assert jax.jit(lambda v: v + 1, donate_argnums=0)(x)[0] == 2
 
@@ -306,11 +289,11 @@ def test_captures_survive_releases_from_other_threads(library, cupy):
     batches = []
     for _ in range(TRIALS):
         with library.using(stream):
-            on_captured_stream = library.ours(x)
+            on_captured_stream = library.view(x)
         # Its deleter calls cudaFree, which in the default mode would destroy the capture.
         memory = cupy.cuda.MemoryPointer(cupy.cuda.Memory(256), 0)
         batches.append(
-            [on_captured_stream, library.ours(x), jg.asarray(cupy.ndarray(64, "f4", memory))]
+            [on_captured_stream, library.view(x), view_of(cupy.ndarray(64, "f4", memory))]
         )
     del on_captured_stream, memory
     # Earlier tests' graphs and memory must not be destroyed during a capture.
@@ -397,7 +380,9 @@ def test_exit_with_device_views_in_globals():
     script = """
         import cupy, torch
         x = jg.asarray(cupy.ones(1000, "float32"))
-        views = jg.to_torch(x + 1), jg.to_cupy(x), jg.asarray(torch.ones(9, device="cuda")[1:])
+        copies = jg.to_torch(x + 1), jg.to_cupy(x), jg.asarray(torch.ones(9, device="cuda")[::2])
+        views = jg.to_torch(x, copy=False), jg.asarray(copies[1], copy=False)
+        back = jg.asarray(jg.share(x))
         torch.cuda._sleep(100_000_000)
         jg.to_torch(x + 2)
     """

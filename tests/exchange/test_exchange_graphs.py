@@ -1,5 +1,6 @@
 """Lifetimes under CUDA graphs, `keep_alive` and `pinned`, on the real driver."""
 
+import contextlib
 import ctypes
 import gc
 import threading
@@ -10,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from test_exchange_host import live_leases
 
 import jaxgpu as jg
 from exchange_helpers import live_leases
-from gpu_libraries import LONG, capturing, filled
+from gpu_libraries import CONTROL_TRIALS, LONG, capturing, filled, interface_of
 from jaxgpu._exchange.queue import core
 from jaxgpu.exchange import keep_alive, pinned
 
@@ -79,7 +79,7 @@ def test_a_shared_array_lives_as_long_as_whatever_is_made_of_the_graph(library, 
         assert eventually(lambda: live_leases() == 0) and jg.exchange.stats()["pending"] == 0
         return bool((total == 4).all()) and len(churn) == 20
 
-    assert replayed(library.ours, 1)
+    assert replayed(library.view, 1)
     assert not replayed(library.module.from_dlpack, 0)
 
 
@@ -89,7 +89,7 @@ def test_a_librarys_own_graph_holds_an_array_and_refuses_an_import(library):
     float(total[0])
     x = filled(2.0).block_until_ready()
     with capturing(library, stream) as graph:
-        total += library.ours(x)
+        total += library.view(x)
         with pytest.raises(RuntimeError, match="being captured"):
             jg.asarray(total)
     del x
@@ -104,7 +104,64 @@ def test_a_librarys_own_graph_holds_an_array_and_refuses_an_import(library):
     assert eventually(lambda: live_leases() == before)
 
 
-def test_sharing_an_unfinished_array_leaves_the_capture_intact(library, delay_xla):
+def test_every_replay_starts_from_the_value_at_the_call(library):
+    """The graph writes to its copy, and the array is donated before the first replay."""
+    before, stream, total = live_leases(), library.stream(), library.full(0.0)
+    total += library.full(0.0)
+    total += 0
+    float(total[0])
+    x = filled(2.0).block_until_ready()
+    with capturing(library, stream) as graph:
+        copy = library.to(x)
+        copy += 1
+        total += copy
+    del copy
+    assert jax.jit(lambda v: v * 7, donate_argnums=0)(x)[0] == 14 and live_leases() == before + 1
+    churn = [jg.asarray(interface_of(library.full(7.0))) for _ in range(20)]
+    with library.using(stream):
+        graph.replay()
+        graph.replay()
+    stream.synchronize()
+    assert bool((total == 6).all())
+    del graph, churn
+    assert eventually(lambda: live_leases() == before)
+
+
+def test_copies_leave_another_threads_capture_intact(library, cupy):
+    """A blocking stream's capture is the most fragile: any work on the legacy stream ends it."""
+    stream, total = cupy.cuda.Stream(), cupy.zeros(1, "float32")
+    x, source, host = filled(2.0), library.full(3.0), np.ones(1 << 16, "float32")
+    total += 0
+
+    def exchange():
+        exported = library.to(x)
+        # PyTorch cannot even allocate on the legacy stream during such a capture.
+        with library.using(side) if library.module is not cupy else contextlib.nullcontext():
+            offers = source, source[::2], interface_of(source), host
+            return exported, [jg.asarray(offer) for offer in offers]
+
+    with ThreadPoolExecutor(1) as other, pinned(host):
+        side = library.stream()
+        float(source[0]), other.submit(exchange).result(), gc.collect()
+        for _ in range(CONTROL_TRIALS):
+            with stream:
+                stream.begin_capture(cupy.cuda.runtime.streamCaptureModeThreadLocal)
+                try:
+                    total += 1
+                    # This also frees the last round's results.
+                    exported, imported = other.submit(exchange).result()
+                finally:
+                    graph = stream.end_capture()
+                graph.launch()
+            stream.synchronize()
+            del graph
+            assert float(exported[-1]) == 2
+            assert [np.asarray(each)[-1] for each in imported] == [3, 3, 3, 1]
+    assert float(total[0]) == CONTROL_TRIALS
+
+
+@pytest.mark.parametrize("copy", [None, False])
+def test_exporting_an_unfinished_array_leaves_the_capture_intact(library, delay_xla, copy):
     stream, total, value = library.stream(), library.full(0.0), jnp.float32(2)
     total += 0
     float(total[0]), filled(value).block_until_ready()
@@ -113,7 +170,7 @@ def test_sharing_an_unfinished_array_leaves_the_capture_intact(library, delay_xl
     with capturing(library, stream) as graph:
         total += 1
         with pytest.raises(RuntimeError, match="block_until_ready"):
-            library.ours(x)
+            library.to(x, copy=copy)
     with library.using(stream):
         graph.replay()
         assert float(total[0]) == 1

@@ -1,20 +1,20 @@
 """Exchange of host memory, which goes through the same leases as device memory."""
 
+import gc
 import threading
-import types
+import weakref
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import capsules
 import jaxgpu as jg
 from capsules import Legacy, Producer, Versioned, aligned
 from exchange_helpers import live_leases, run_script
-from helpers import assert_same_bits, random_bits
-from jaxgpu._exchange import importing
+from helpers import assert_same_bits, cpu_mesh, random_bits
 from jaxgpu._exchange.queue import core
 
 
@@ -81,13 +81,65 @@ def test_read_only_arrays_and_a_trip_through_numpy():
     assert jg.asarray(np.asarray(x)).tolist() == [1, 2, 3]
 
 
-def test_copy_true_never_aliases():
+@pytest.mark.parametrize("copy", [None, True, False])
+def test_only_a_view_sees_a_later_write(copy):
     source = aligned(np.float32([1, 2]))
-    copied, shared = jg.asarray(source, copy=True), jg.asarray(source)
+    x = jg.asarray(source, copy=copy)
     source[0] = 9
-    assert (copied.tolist(), shared.tolist()) == ([1, 2], [9, 2])
-    assert jg.asarray(shared) is shared
-    assert jg.asarray(shared, copy=True).unsafe_buffer_pointer() != shared.unsafe_buffer_pointer()
+    assert x.tolist() == [9 if copy is False else 1, 2]
+    assert (jg.asarray(x, copy=copy) is x) == (not copy)
+
+
+@pytest.mark.parametrize("copy", [None, False])
+def test_donation_leaves_host_memory_alone(copy):
+    source = aligned(np.zeros(1024, "float32"))
+    assert jax.jit(lambda v: v + 1, donate_argnums=0)(jg.asarray(source, copy=copy))[0] == 1
+    assert not source.any()
+
+
+@pytest.mark.parametrize("copy", [None, True, False])
+def test_only_a_view_lets_pytorch_write_to_the_array(copy):
+    pytest.importorskip("torch")
+    x = on_cpu(np.float32([1, 2]))
+    assert jg.to_torch(x, copy=copy).add_(1).tolist() == [2, 3]
+    assert x.tolist() == ([2, 3] if copy is False else [1, 2])
+
+
+@pytest.mark.parametrize("value, dtype", [(2**32 + 7, "i8"), (-(2**31) - 1, ">i8"), (2**32, "u8")])
+def test_an_integer_that_would_wrap_is_refused(value, dtype):
+    source = np.array([0, value, 1], dtype)
+    with pytest.raises(ValueError, match=f"obj holds {value}.*jax_enable_x64"):
+        jg.asarray(source)
+    assert jg.asarray(source[::2]).tolist() == [0, 1]
+    with jax.enable_x64():
+        assert jg.asarray(source).tolist() == [0, value, 1]
+
+
+def test_numpy_reads_a_shared_array():
+    shared = jg.share(jnp.float32([1, 2]))
+    assert_same_bits(np.asarray(shared), np.float32([1, 2]))
+    assert_same_bits(np.array(shared, "int8"), np.int8([1, 2]))
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_a_mesh_and_the_transfer_guard_change_nothing(axis_type):
+    with jax.set_mesh(cpu_mesh(axis_type)), jax.transfer_guard("disallow_explicit"):
+        x = jg.asarray(np.arange(6)[::2])
+        copy = np.from_dlpack(jg.share(x), copy=True)
+    assert len(x.devices()) == 1 and not x.committed and copy.tolist() == [0, 2, 4]
+
+
+def test_the_queue_lets_go_of_an_exported_array_with_no_further_jax_call():
+    """The control is JAX's own export, whose reference waits for a call or a collection."""
+    gc.disable()
+    try:
+        for export, is_freed in [(jg.share, True), (lambda x: x, False)]:
+            x = on_cpu([1, 2])
+            shard, view = weakref.ref(x.addressable_data(0)), np.from_dlpack(export(x))
+            del x, view
+            assert core.flush(None) and (shard() is None) == is_freed
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(
@@ -184,7 +236,7 @@ def test_a_shared_array_outlives_its_deletion():
 
 def test_one_flush_ends_a_chain_of_round_trips():
     producer = Producer()
-    x = jg.asarray(producer.capsule)
+    x = jg.asarray(producer.capsule, copy=False)
     for _ in range(3):
         x = jg.asarray(np.from_dlpack(jg.share(x)), copy=False)
     del x
@@ -225,6 +277,7 @@ def test_what_cannot_be_shared_says_what_to_do():
     [
         (lambda: jg.asarray([1, 2]), TypeError, "__dlpack__ or __cuda_array_interface__.*got list"),
         (lambda: jg.asarray(np.zeros(1), copy="no"), TypeError, "copy must be"),
+        (lambda: jg.to_torch(on_cpu([1]), copy=0), TypeError, "copy must be"),
         (lambda: jg.asarray(np.array(["a"])), ValueError, "dtype"),
         (lambda: jg.asarray(np.ma.array([1], mask=[True])), ValueError, "mask"),
         (lambda: jg.share(on_cpu([1]), stream=0), ValueError, "stream must be 1"),
@@ -243,7 +296,7 @@ def test_pytorch_on_the_cpu(rng):
     torch = pytest.importorskip("torch")
     tensor = torch.arange(24.0).reshape(2, 3, 4).bfloat16()
     x = jg.asarray(tensor, copy=False)
-    back = jg.to_torch(x)
+    back = jg.to_torch(x, copy=False)
     assert back.data_ptr() == tensor.data_ptr() and back.dtype == torch.bfloat16
     assert torch.equal(torch.from_dlpack(jg.share(x)), tensor)
     for view in (tensor.permute(2, 0, 1), tensor[:, 1:], tensor[:1].expand(5, 3, 4), tensor[:0]):
@@ -264,22 +317,16 @@ def test_signs_that_pytorch_keeps_as_flags_arrive(device):
 @pytest.mark.kernels
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "complex64"])
 def test_the_copy_kernel_follows_any_layout(rng, dtype):
-    """Device views are copied by this kernel, which is given random layouts of a JAX buffer."""
+    """Strided device views are copied by this kernel, which is given random layouts."""
     values = random_bits(rng, (4096,), dtype)
-    buffer = jnp.asarray(values).block_until_ready()
-    device, item = buffer.__dlpack_device__(), values.itemsize
-    for _ in range(40):
+    for _ in range(20):
         shape = [(5,), (3, 1, 16), (2, 3, 4, 2)][rng.integers(3)]
-        strides = (rng.choice([-48, -16, -3, 0, 1, 2, 16, 17], len(shape)) * item).tolist()
+        # As in CuPy's views of another dtype, a stride need not be a multiple of the item size.
+        step = int(rng.choice([values.itemsize, values.real.itemsize]))
+        strides = rng.choice([-48, -16, -3, 0, 1, 2, 16, 17], len(shape)) * step
         first = int(rng.choice([2048, 2049, 2052]))
-        address = buffer.unsafe_buffer_pointer() + first * item
-        tensor = core.Tensor(address, tuple(map(int, device)), dtype, shape, strides, buffer)
-        plan = tensor.become_anchor()
-        offer = types.SimpleNamespace(
-            __dlpack__=lambda tensor=tensor, **_: tensor.lend([], None),
-            __dlpack_device__=lambda: device,
-        )
-        got = importing.copy_view(jax.dlpack.from_dlpack(offer), *plan, shape, values.dtype)
+        copy = jax.ffi.ffi_call("jaxgpu_copy_view", jax.ShapeDtypeStruct(shape, dtype))
+        got = copy(values, offset=np.int32(first * values.itemsize), strides=np.int32(strides))
         assert_same_bits(got, np.lib.stride_tricks.as_strided(values[first:], shape, strides))
 
 

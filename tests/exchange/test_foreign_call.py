@@ -5,6 +5,7 @@ import pytest
 from jax.sharding import AxisType
 from jax.sharding import PartitionSpec as P
 
+from exchange_helpers import run_script
 from helpers import assert_same_bits, cpu_mesh, random_bits
 from jaxgpu.exchange import foreign_call
 
@@ -43,7 +44,7 @@ def test_dtypes_and_shapes(rng, dtype, shape):
     assert_same_bits(foreign_call(lambda t: t, like_first, framework="torch")(x), x)
 
 
-def test_inputs_are_not_copied(xp):
+def test_copy_false_gives_views(xp):
     seen = []
 
     def fn(t):
@@ -51,7 +52,7 @@ def test_inputs_are_not_copied(xp):
         return t + 1
 
     x = jnp.zeros(1000)
-    assert foreign_call(fn, like_first, framework=xp.__name__)(x)[0] == 1
+    assert foreign_call(fn, like_first, framework=xp.__name__, copy=False)(x)[0] == 1
     assert seen == [x.unsafe_buffer_pointer()]
 
 
@@ -106,14 +107,48 @@ def test_an_error_reaches_the_caller_and_jax_goes_on(xp, fn, message):
     assert foreign_call(lambda t: t * 2, like_first, framework=xp.__name__)(jnp.ones(3))[0] == 2
 
 
-def test_pytorch_is_caught_writing_to_an_argument():
+@pytest.mark.parametrize("copy", [None, True])
+def test_a_function_may_change_and_keep_its_argument(xp, copy):
+    kept = []
+
+    def relu(t):
+        t[t < 0] = 0
+        kept.append(t)
+        return t
+
+    x = jnp.float32([-1, 2])
+    assert foreign_call(relu, like_first, framework=xp.__name__, copy=copy)(x).tolist() == [0, 2]
+    assert jax.jit(lambda v: v * 7, donate_argnums=0)(x).tolist() == [-7, 14]
+    assert kept[0].tolist() == [0, 2]
+
+
+def test_pytorch_is_caught_writing_to_a_view():
     torch = pytest.importorskip("torch")
-    relu = torch.nn.ReLU(inplace=True)
+    relu, x = torch.nn.ReLU(inplace=True), jnp.float32([-1, 2])
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="argument in place"):
-        foreign_call(relu, like_first, framework="torch")(jnp.float32([-1, 2])).block_until_ready()
-    cloning = foreign_call(lambda t: relu(t.clone()), like_first, framework="torch")
-    with torch.inference_mode():
-        assert cloning(jnp.float32([-1, 2])).tolist() == [0, 2]
+        foreign_call(relu, like_first, framework="torch", copy=False)(x).block_until_ready()
+    assert (x + 0).tolist() == [0, 2]
+
+
+def test_exporting_an_array_that_holds_an_error_raises_it():
+    """JAX's own export crashes the process on a GPU."""
+    pytest.importorskip("torch")
+    script = """
+        import torch
+        failing = jg.exchange.foreign_call(lambda t: 1 / 0, lambda x: x, framework="torch")
+        ways = [jg.to_torch, lambda x: jg.to_torch(x, copy=False)]
+        ways += [lambda x: torch.from_dlpack(jg.share(x)), lambda x: jg.asarray(jg.share(x))]
+        if jax.default_backend() == "gpu":
+            ways += [jg.to_cupy, lambda x: jg.share(x).__cuda_array_interface__]
+        x = jax.numpy.ones(3)
+        for export in ways * 20:
+            try:
+                export(failing(x) + 1)
+                print("no error")
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                assert "division by zero" in str(error)
+    """
+    assert run_script(script)[:2] == (0, "")
 
 
 def test_a_wrong_structure_or_framework_is_named():

@@ -14,7 +14,7 @@ MAY_INCLUDE = {
     "device": "device/",
     "runtime": r"runtime/|device/\w+\.h$|xla/",
     "ops": "ops/|device/|runtime/",
-    "exchange": r"exchange/|nanobind/|runtime/cuda_api\.h|ops/copy_view/strided_layout\.h",
+    "exchange": r"exchange/|nanobind/|runtime/(cuda_api|launch)\.h|ops/copy_view/params\.h",
 }
 # These hold what several families share, and have no handler of their own.
 SHARED_BY_OPS = {"gradient", "separable"}

@@ -1,6 +1,7 @@
 """PyTorch and CuPy on a GPU, under the same names. conftest.py loads the fixtures."""
 
 import contextlib
+import functools
 import types
 
 import jax
@@ -11,7 +12,7 @@ import jaxgpu as jg
 
 N, TRIALS, CONTROL_TRIALS = 1 << 18, 1000, 100
 # Enough for the host to drop an array and reuse its memory, and for it to be seen not to wait.
-SHORT, LONG = 2_000_000, 1_000_000_000
+SHORT, LONG = 2_000_000, 400_000_000
 
 filled = jax.jit(lambda value: jnp.full(N, value, "float32"))
 scaled = jax.jit(lambda x: x * 1.5)
@@ -38,7 +39,9 @@ def library(request, torch, cupy):
     if request.param == "torch":
         return types.SimpleNamespace(
             module=torch,
-            ours=jg.to_torch,
+            to=jg.to_torch,
+            view=functools.partial(jg.to_torch, copy=False),
+            is_done=lambda stream: stream.query(),
             full=lambda value: torch.full((N,), value, device="cuda"),
             stream=torch.cuda.Stream,
             using=torch.cuda.stream,
@@ -46,7 +49,9 @@ def library(request, torch, cupy):
         )
     return types.SimpleNamespace(
         module=cupy,
-        ours=jg.to_cupy,
+        to=jg.to_cupy,
+        view=functools.partial(jg.to_cupy, copy=False),
+        is_done=lambda stream: stream.done,
         full=lambda value: cupy.full(N, value, "float32"),
         stream=lambda: cupy.cuda.Stream(non_blocking=True),
         using=lambda stream: stream,
@@ -66,6 +71,15 @@ def delay_xla(torch):
             torch.cuda._sleep(cycles)
 
     return delay
+
+
+def losses(trial, count=TRIALS):
+    return sum(not trial() for _ in range(count))
+
+
+def interface_of(tensor, **fields):
+    interface = tensor.__cuda_array_interface__ | {"version": 3, "stream": None} | fields
+    return types.SimpleNamespace(owner=tensor, __cuda_array_interface__=interface)
 
 
 def torch_stream(torch, number):

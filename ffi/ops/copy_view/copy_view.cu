@@ -18,11 +18,11 @@ __global__ __launch_bounds__(kThreads) void copy_view(const __grid_constant__ Co
   const uint8_t* from[kUnitsPerThread];
 #pragma unroll
   for (int i = 0; i < kUnitsPerThread; ++i) {
-    rest[i] = first + i * kThreads, from[i] = p.anchor + p.layout->offset;
+    rest[i] = first + i * kThreads, from[i] = p.layout.first_unit;
   }
 #pragma unroll 1
-  for (int index = 0; index < p.layout->axis_count; ++index) {
-    const StridedLayout::Axis axis = p.layout->axes[index];
+  for (int index = 0; index < p.layout.axis_count; ++index) {
+    const StridedLayout::Axis axis = p.layout.axes[index];
 #pragma unroll
     for (int i = 0; i < kUnitsPerThread; ++i) {
       from[i] += static_cast<int64_t>(axis.extent.peel(rest[i])) * axis.stride;

@@ -8,10 +8,10 @@ namespace {
 
 void launch_copy(const char* kernel, const CopyViewParams& p, const Gpu& gpu) {
   using Policy = CopyViewPolicy;
-  const int64_t units = p.result_bytes / p.unit_bytes;
+  const int64_t units = p.result_bytes / p.layout.unit_bytes;
   const Grid grid = {ceil_div<int64_t>(units, Policy::kThreads * Policy::kUnitsPerThread),
                      Policy::kThreads};
-  gpu.launch(instance(kernel, unit_type(p.unit_bytes)), grid, p);
+  gpu.launch(instance(kernel, unit_type(p.layout.unit_bytes)), grid, p);
 }
 
 constexpr KernelChoice<CopyViewParams> kKernels[] = {

@@ -1,4 +1,4 @@
-// The copy of a strided view, which jaxgpu/_exchange/importing.py uses to import tensors.
+// The copy of a strided view, which exchange/copies.cc queues on the stream of the view's producer.
 #pragma once
 
 #include "ops/copy_view/strided_layout.h"
@@ -8,12 +8,9 @@ namespace jaxgpu {
 class Gpu;
 
 struct CopyViewParams {
-  const uint8_t* anchor;
-  // On the device, so that a new offset or stride needs no new XLA program.
-  const StridedLayout* layout;
+  StridedLayout layout;
   void* result;
   int64_t result_bytes;
-  int unit_bytes;
 };
 
 struct CopyViewPolicy {

@@ -12,19 +12,19 @@ struct StridedLayout {
   };
   static constexpr int kMaxAxes = 33;
 
-  int64_t offset;  // The bytes from an address that is a multiple of 16 to the first unit.
+  const uint8_t* first_unit;
   int32_t unit_bytes;
   int32_t axis_count = 0;
   Axis axes[kMaxAxes] = {};  // The innermost first.
 
   // Merges axes that follow on from each other, and picks the widest unit that alignment allows.
   // `rank` is below kMaxAxes.
-  StridedLayout(int64_t first, int item_bytes, int rank, const int64_t* shape,
+  StridedLayout(uint64_t address, int item_bytes, int rank, const int64_t* shape,
                 const int64_t* byte_strides)
-      : offset(first) {
+      : first_unit(reinterpret_cast<const uint8_t*>(address)) {
     // The bytes of an item are the innermost axis.
     int64_t extents[kMaxAxes] = {item_bytes}, strides[kMaxAxes] = {1};
-    int64_t alignment = first | 16;
+    int64_t alignment = address | 16;
     int last = 0;
     for (int axis = rank; axis-- > 0;) {
       if (shape[axis] == 1) continue;

@@ -95,6 +95,14 @@ class FakeDriver : public Driver {
     return stream == kLegacy ? any_capture(true) : streams_[stream.handle].capture != 0;
   }
 
+  bool is_idle(Stream stream) override {
+    const auto call = enter();
+    check_mode("a stream query");
+    const StreamState& state = streams_[stream.handle];
+    if (state.capture) faults_.push_back("a query destroyed its stream's capture");
+    return state.finished == state.launched;
+  }
+
   Stream create_stream(int, bool blocking) override {
     const auto call = enter();
     return add_stream(blocking);
@@ -140,9 +148,12 @@ class FakeDriver : public Driver {
     return true;
   }
 
-  void wait(Stream, Event event) override {
+  void wait(Stream stream, Event event) override {
     const auto call = enter();
     if (static_cast<EventState*>(event.handle)->capture) faults_.push_back("joined a capture");
+    if (stream == kLegacy ? any_capture(true) : streams_[stream.handle].capture != 0) {
+      faults_.push_back("a wait destroyed a capture");
+    }
   }
 
   void* create_user_object(int, Owner owner) override {
@@ -191,7 +202,15 @@ class FakeDriver : public Driver {
 
   int device_of(uintptr_t) override { return 0; }
   std::optional<int> locate(uintptr_t) override { return 0; }
-  void synchronize(Stream) override { note_fault("blocked on a stream"); }
+  bool is_mapped(uintptr_t) override { return true; }
+
+  void synchronize(Event event) override {
+    const auto call = enter();
+    check_mode("waiting for an event");
+    for (const auto& [handle, ticket] : static_cast<EventState*>(event.handle)->waits_for) {
+      streams_[handle].finished = std::max(streams_[handle].finished, ticket);
+    }
+  }
 
  private:
   struct StreamState {

@@ -192,7 +192,7 @@ void a_failure_at_every_step_of_attaching_leaks_nothing() {
 }
 
 void ordering_never_joins_a_capture() {
-  for (int call = 0; call < 4; ++call) {
+  for (int call = 0; call < 5; ++call) {
     World w;
     w.driver.set_hook([&](int now) {
       if (now == call) w.driver.begin_capture(w.side);
@@ -200,6 +200,87 @@ void ordering_never_joins_a_capture() {
     CHECK(!w.queue.markers().order(w.side, w.blocking));
     w.check_no_fault();
   }
+}
+
+void waiting_leaves_the_capture_of_a_blocking_stream_intact() {
+  World w;
+  Markers& markers = w.queue.markers();
+  const int ticket = w.driver.launch(w.driver.kLegacy);
+  CHECK(markers.safe_to_work_on(w.driver.kLegacy) == w.driver.kLegacy);
+  w.driver.begin_capture(w.blocking);
+  CHECK(markers.order(w.side, w.driver.kLegacy) && !markers.order(w.side, w.blocking));
+  markers.synchronize(w.blocking);
+  markers.synchronize(w.driver.kLegacy);
+  CHECK(w.driver.has_finished(w.driver.kLegacy, ticket));
+  w.check_no_fault();
+}
+
+// The loop never lets go of the runner's lock, so only `catch_up` can release.
+void a_synchronous_loop_is_one_lease_late() {
+  for (const bool catches_up : {true, false}) {
+    World w;
+    w.driver.begin_capture(w.blocking);
+    {
+      const std::lock_guard hold(w.gil);
+      int64_t most_pending = 0;
+      for (int i = 0; i < 200; ++i) {
+        most_pending = std::max(most_pending, w.queue.stats().pending);
+        Lease* lease = w.lend({w.side});
+        w.finish_all();
+        // The releasing thread may have the lease in hand for a moment.
+        if (catches_up) {
+          CHECK(eventually([&] { return w.queue.catch_up(), w.queue.stats().pending == 0; }));
+        }
+        ReleaseQueue::drop(lease);
+      }
+      CHECK(most_pending == (catches_up ? 1 : 199));
+    }
+    CHECK(w.driver.exchange_capture_mode(0) == 0);
+    w.check_all_released_once();
+    w.check_no_fault();
+  }
+}
+
+void an_uncaptured_stream_needs_an_event_only_while_it_is_busy() {
+  World w;
+  w.queue.markers().declare_uncaptured(w.side);
+  Lease* lease = w.lend({w.side});
+  w.finish_all();
+  ReleaseQueue::drop(lease);
+  CHECK(w.flush() && w.driver.events_created() == 0);
+  ReleaseQueue::drop(w.lend({w.side}));
+  CHECK(eventually([&] { return w.driver.events_created() == 1; }));
+  w.finish_all();
+  w.check_all_released_once();
+  w.check_no_fault();
+}
+
+void catching_up_frees_nothing_early_whichever_call_fails() {
+  for (int failing = 0; failing < 30; ++failing) {
+    World w;
+    w.driver.set_hook([=](int call) {
+      if (call == failing) throw DriverError("injected");
+    });
+    ReleaseQueue::drop(w.lend({w.side, w.driver.kLegacy}));
+    for (int i = 0; i < 4; ++i) w.queue.catch_up();
+    CHECK(w.queue.stats().released == 0);
+    w.finish_all();
+    w.queue.catch_up();
+    w.check_all_released_once();
+    w.check_no_fault();
+  }
+}
+
+void an_owner_that_flushes_does_not_wait_for_itself() {
+  World w;
+  const Owner flushing = {[](void* queue) {
+                            static_cast<ReleaseQueue*>(queue)->catch_up();
+                            CHECK(!static_cast<ReleaseQueue*>(queue)->flush(std::nullopt));
+                          },
+                          &w.queue};
+  const std::lock_guard hold(w.gil);
+  ReleaseQueue::drop(w.queue.lend({{flushing}, 0, 1, {}}));
+  CHECK(eventually([&] { return w.queue.catch_up(), w.queue.stats().released == 1; }));
 }
 
 void past_the_limit_an_exchange_waits_but_not_for_ever() {
@@ -223,7 +304,10 @@ void many_threads_drop_at_once() {
     std::vector<std::jthread> threads;
     for (int i = 0; i < 8; ++i) {
       threads.emplace_back([&] {
-        for (int n = 0; n < 2000; ++n) ReleaseQueue::drop(w.queue.lend({{count}, 0, 1, {w.side}}));
+        for (int n = 0; n < 2000; ++n) {
+          ReleaseQueue::drop(w.queue.lend({{count}, 0, 1, {w.side}}));
+          if (n % 100 == 0) w.queue.catch_up();
+        }
         CHECK(w.flush());
       });
     }
@@ -260,6 +344,11 @@ int main() {
   RUN(keep_alive_waits_for_the_stream_or_for_the_graph);
   RUN(a_failure_at_every_step_of_attaching_leaks_nothing);
   RUN(ordering_never_joins_a_capture);
+  RUN(waiting_leaves_the_capture_of_a_blocking_stream_intact);
+  RUN(a_synchronous_loop_is_one_lease_late);
+  RUN(an_uncaptured_stream_needs_an_event_only_while_it_is_busy);
+  RUN(catching_up_frees_nothing_early_whichever_call_fails);
+  RUN(an_owner_that_flushes_does_not_wait_for_itself);
   RUN(past_the_limit_an_exchange_waits_but_not_for_ever);
   RUN(many_threads_drop_at_once);
   RUN(after_shutting_down_or_a_fork_nothing_is_released);
