@@ -26,8 +26,8 @@ def asarray(obj: Any, *, copy: bool | None = None) -> jax.Array:
     the producer's stream and stays on its device, and the host does not wait. Host memory becomes
     an uncommitted CPU array.
 
-    With `jax_enable_x64` off, a 64-bit integer that does not fit raises `ValueError`. On a GPU that
-    takes `copy=True`; otherwise it saturates.
+    With `jax_enable_x64` off, a 64-bit integer that does not fit raises `ValueError`. On a GPU, the
+    host waits for the values of a 64-bit integer tensor to check them.
 
     Args:
         obj: Anything with `__dlpack__` or `__cuda_array_interface__`, or a DLPack capsule.
@@ -132,9 +132,10 @@ def _from_device(source: Source, copy: bool | None) -> jax.Array:
     else:
         with settings.neutral(), jax.enable_x64():
             wide = _adopt(_copy_for_jax(source, copy), source.stream, device)
-            array = _saturate(wide, narrowed)
-            # Only here may the host wait for the values.
-            extremes = np.asarray(_extremes(wide)) if copy and dtype.kind in "iu" else None
+            array, extremes = wide.astype(narrowed), None
+            if dtype.kind in "iu":
+                # The producer's own reduction does not wait for JAX's backlog.
+                extremes = source.extremes() if source.extremes else np.asarray(_extremes(wide))
         check_fits_without_x64("obj", extremes)
     core.catch_up()
     return array
@@ -186,11 +187,3 @@ def _forbid_donation(array: jax.Array, ordinal: int) -> None:
 @jax.jit
 def _extremes(wide: jax.Array) -> jax.Array:
     return jnp.stack([wide.min(), wide.max()])
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _saturate(wide: jax.Array, dtype: np.dtype) -> jax.Array:
-    """A plain cast would wrap 2^32 + 7 to 7, which passes for a real label or index."""
-    if dtype.kind in "iu":
-        wide = jnp.clip(wide, np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return wide.astype(dtype)

@@ -1,7 +1,9 @@
 """Takes a tensor from its producer, by whichever protocol can be relied on."""
 
 import datetime
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ class Source(NamedTuple):
     allocate: allocators.Allocator = allocators.from_driver
     # Whether `stream` is the producer's own, so that its later work comes after ours too.
     is_own_stream: bool = True
+    # Waits for the least and the greatest value, if the producer can find them on its stream.
+    extremes: Callable[[], np.ndarray] | None = None
 
 
 def take(obj: Any, copy: bool | None) -> Source:
@@ -77,14 +81,26 @@ def _take_torch(obj: Any, copy: bool | None) -> Source:
     # PyTorch exports only from its current device, and takes twice as long to make a stream wait.
     with sys.modules["torch"].cuda.device(ordinal):
         tensor = core.Tensor.from_capsule(obj.__dlpack__(stream=-1))
-    return Source(tensor, streams.torch_stream(ordinal), allocators.from_torch)
+    # PyTorch cannot reduce uint64.
+    extremes = functools.partial(_torch_extremes, obj) if tensor.dtype == "int64" else None
+    return Source(tensor, streams.torch_stream(ordinal), allocators.from_torch, extremes=extremes)
+
+
+def _torch_extremes(obj: Any) -> np.ndarray:
+    return sys.modules["torch"].stack(obj.aminmax()).cpu().numpy()
 
 
 def _take_cupy(obj: Any) -> Source:
     # CuPy's DLPack mangles strides that are negative, or no multiple of the item size.
     ordinal, layout = obj.device.id, (obj.dtype.name, obj.shape, obj.strides)
     tensor = core.Tensor(obj.data.ptr, (devices.CUDA, ordinal), *layout, obj)
-    return Source(tensor, streams.cupy_stream(ordinal), allocators.from_cupy)
+    extremes = functools.partial(_cupy_extremes, obj)
+    return Source(tensor, streams.cupy_stream(ordinal), allocators.from_cupy, extremes=extremes)
+
+
+def _cupy_extremes(obj: Any) -> np.ndarray:
+    with obj.device:
+        return np.stack([obj.min().get(), obj.max().get()])
 
 
 def _take_from_unknown_stream(obj: Any, copy: bool | None) -> Source:

@@ -310,14 +310,15 @@ def test_copies_keep_their_bits_both_ways(library, rng, dtype):
     assert_same_bits(jg.asarray(library.to(jg.asarray(tensor.T))), values.T)
 
 
-def test_64_bit_integers_saturate_unless_the_host_may_wait(torch):
-    wide = torch.tensor([2**32 + 7, -(2**40), -5], device="cuda")
-    assert_same_bits(jg.asarray(wide), np.int32([2**31 - 1, -(2**31), -5]))
-    assert_same_bits(jg.asarray(wide[:1].view(torch.uint64)), np.uint32([2**32 - 1]))
-    assert_same_bits(jg.asarray(wide[2:].double()), np.float32([-5]))
-    assert_same_bits(jg.asarray(wide[2:], copy=True), np.int32([-5]))
+def test_64_bit_integers_that_do_not_fit_raise(torch, cupy):
+    wide = torch.tensor([2**32 + 7, -5], device="cuda")
+    for offer in (lambda t: t, cupy.from_dlpack, interface_of):
+        assert_same_bits(jg.asarray(offer(wide[1:])), np.int32([-5]))
+        with pytest.raises(ValueError, match=f"holds {2**32 + 7}.*jax_enable_x64"):
+            jg.asarray(offer(wide))
     with pytest.raises(ValueError, match=f"holds {2**32 + 7}.*jax_enable_x64"):
-        jg.asarray(wide, copy=True)
+        jg.asarray(wide[:1].view(torch.uint64))
+    assert_same_bits(jg.asarray(wide[1:].double()), np.float32([-5]))
     with jax.enable_x64():
         assert jg.asarray(wide).tolist() == wide.tolist()
 
