@@ -58,8 +58,9 @@ def as_numbers(name: str, value: Any) -> Any:
     """A JAX array if `value` is or holds one, and else a NumPy array of numbers."""
     if isinstance(value, jax.Array):
         return value
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-        for leaf in jax.tree.leaves(value):
+    leaves = jax.tree.leaves(value) if isinstance(value, list | tuple) else ()
+    if any(isinstance(leaf, jax.Array) for leaf in leaves):
+        for leaf in leaves:
             as_array(name, leaf)
         return jnp.asarray(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):

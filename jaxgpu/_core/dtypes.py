@@ -24,6 +24,7 @@ def pixel_dtype(name: str, dtype: DTypeLike) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(checked)
 
 
+@functools.cache
 def is_float(dtype: DTypeLike) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
 
@@ -37,6 +38,7 @@ def is_whole_bytes(dtype: np.dtype) -> bool:
     return dtype.kind == "b" or jax.dtypes.itemsize_bits(dtype) >= 8
 
 
+@functools.cache
 def full_scale(dtype: np.dtype) -> int:
     """The stored value that stands for 1."""
     return int(jnp.iinfo(dtype).max) if jnp.issubdtype(dtype, jnp.integer) else 1

@@ -61,11 +61,10 @@ def as_levels(
     """
     normalize = normalizes(mean, std)
     if normalize:
-        mean, std = mean_and_std(mean, std)
         dtype = result_dtype(x.dtype, mean, std, dtype)
     value, dtype = fill_and_dtype(fill, x.dtype, dtype, may_copy_bits=nearest and not normalize)
     if normalize:
-        return Levels(_stack(x.channels, value, mean, std), True, dtype)
+        return Levels(_stack(x.channels, value, *mean_and_std(mean, std)), True, dtype)
     # XLA rewrites a constant of one repeated value as a broadcast, which is a launch too.
     is_plain_number = arguments.on_host(value) and value.ndim == 0
     return Levels(_stack(1 if is_plain_number else x.channels, value), False, dtype)

@@ -183,9 +183,11 @@ def _definition(
     method: str,
 ) -> jax.Array:
     def result_of(operation: str) -> jax.Array:
-        # An operation that is not chosen reads zeros, or it could make NaN of a derivative.
-        is_read = operation == among[0] or choice == OPERATIONS.index(operation)
-        image = Sample(jnp.where(is_read, x, jnp.zeros_like(x)), sizes, layout)
+        pixels = x
+        if x.dtype != np.uint8 and operation != among[0]:
+            # If it is not chosen it reads zeros, which sort fast and make no NaN of a derivative.
+            pixels = jnp.where(choice == OPERATIONS.index(operation), x, jnp.zeros_like(x))
+        image = Sample(pixels, sizes, layout)
         if operation != "affine":
             return getattr(ToneOperations(image), operation)(amount)
         points, _ = mapping.source_points(backward, x.shape[:2])

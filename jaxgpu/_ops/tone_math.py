@@ -25,6 +25,19 @@ def _sort_keys(values: jax.Array) -> jax.Array:
     return jnp.where(values < 0, -bits, bits)
 
 
+def _count_lower(keys: jax.Array) -> jax.Array:
+    """How many of `keys` are below each. `jnp.searchsorted` would refuse a symbolic size."""
+    ordered = jnp.sort(keys.ravel(), stable=False)
+    bits = (keys.size - 1).bit_length() if isinstance(keys.size, int) else 31
+
+    def try_bit(index: jax.Array, count: jax.Array) -> jax.Array:
+        more = count + (jnp.int32(1) << (bits - 1 - index))
+        # Past the end this reads the highest key, which is below none.
+        return jnp.where(jnp.take(ordered, more - 1, mode="clip") < keys, more, count)
+
+    return jax.lax.fori_loop(jnp.int32(0), jnp.int32(bits), try_bit, jnp.zeros_like(keys, "int32"))
+
+
 class ToneOperations:
     """The operations on one image. Each takes an amount, and returns the new pixels."""
 
@@ -123,10 +136,7 @@ class ToneOperations:
         """Pillow's formula with a bin for every value. Fixed bins would merge close levels."""
         counted = self._valid[..., 0] & jnp.isfinite(plane)
         keys = _sort_keys(jnp.where(counted, jax.lax.stop_gradient(plane), jnp.inf))
-        # The faster search needs a static length.
-        method = "scan" if isinstance(keys.size, int) else "sort"
-        lower = jnp.searchsorted(jnp.sort(keys.ravel(), stable=False), keys, method=method)
-        lower = lower.astype(plane.dtype)
+        lower = _count_lower(keys).astype(plane.dtype)
         most = lower.max(where=counted, initial=0)
         spread = matrices.divide(lower, jnp.maximum(most, 1)) * self._white
         return jnp.where(counted & (most > 0), spread, plane)

@@ -104,6 +104,14 @@ def test_close_levels_stay_apart(rng, dtype, step):
     assert_same_bits(got[1], flat)
 
 
+@pytest.mark.plain
+def test_equalize_exports_with_a_symbolic_size():
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("h, w, 1"), "float32")
+    module = jax.export.export(jax.jit(jg.equalize))(spec)
+    got = module.call(np.float32([[[5], [-2]], [[0], [-0.0]]]))
+    np.testing.assert_allclose(got.ravel(), [1, 0, 1 / 3, 1 / 3])
+
+
 def test_posterize_keeps_more_than_eight_bits():
     x = np.arange(4096).reshape(64, 64, 1)
     assert_same_bits(jg.posterize(np.uint16(x), 14), np.uint16(x & ~3))
