@@ -1,7 +1,8 @@
 """Samplers for augmentation. Each takes a key first, and returns a small pytree.
 
-Every sample gets its own draw, which does not depend on the number of devices. Shapes, sizes
-and names are static. Bounds, probabilities and other strengths may be traced.
+Every sample gets its own draw, which does not depend on the number of devices. Inside
+`shard_map`, fold `jax.lax.axis_index` into the key, or each device repeats the same draws. Shapes,
+sizes and names are static. Bounds, probabilities and other strengths may be traced.
 """
 
 from jaxgpu._augment.mixing import Mix, cutmix, mixup

@@ -19,7 +19,7 @@ from jaxgpu._augment.apply import Color, apply
 from jaxgpu._augment.geometry import Geometry, as_label
 from jaxgpu._augment.keys import split, uniform
 from jaxgpu._augment.strengths import as_pad
-from jaxgpu._batch.convert import as_images, dtype_of
+from jaxgpu._batch.convert import as_images, as_labels, dtype_of
 from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded
 from jaxgpu._core.arguments import ArrayLike, as_boxes, as_size
@@ -177,7 +177,7 @@ def detection(
         ((2, 8, 8, 3), (2, 5, 4), (2, 5))
     """
     if masks is not None:
-        masks = as_images("masks", masks)
+        masks = as_labels("masks", masks)
         mask_fill = as_label("mask_fill", mask_fill, dtype_of(masks))
     return _detection(key, images, as_boxes("boxes", boxes), masks, size, mask_fill, dtype)
 
@@ -220,7 +220,13 @@ def cameras(
     keys = split(key, 3)
     if isinstance(frames, Packed):
         raise TypeError("frames cannot be a Packed, which has no axis for cameras. Use a Padded.")
-    shape = (*Geometry.of(frames).shape[:-1], 1)
+    leading = Geometry.of(frames).shape
+    if len(leading) < 2:
+        raise ValueError(
+            f"frames must be [B, cameras, H, W, 3]; got the leading axes {leading}. Write "
+            "frames[:, None] for a batch from one camera, or frames[None] for one sample's cameras."
+        )
+    shape = (*leading[:-1], 1)
     window = round(0.95 * size[0]), round(0.95 * size[1])
     geometry = random.crop(keys[0], Geometry.of(frames, shape=shape).resize(size), window)
     geometry = random.affine(keys[1], geometry.resize(size), degrees=5)

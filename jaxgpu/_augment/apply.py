@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 
-from jaxgpu._augment.geometry import Geometry, Motion
+from jaxgpu._augment.geometry import Geometry
+from jaxgpu._augment.resampling import Motion
 from jaxgpu._batch.convert import as_batch
 from jaxgpu._batch.interface import Batch
 from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded, fill_padding, with_sizes
 from jaxgpu._core import arguments, dtypes
-from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.jit import jitted
-from jaxgpu._core.operands import Operand
-from jaxgpu._ops import point_sampling, taps
-from jaxgpu._ops.borders import BORDERS, TRIM
+from jaxgpu._core.arguments import ArrayLike, Method
+from jaxgpu._core.computations import as_function_of
+from jaxgpu._core.jit import broadcasting, jitted
+from jaxgpu._ops import taps
+from jaxgpu._ops.borders import BORDERS
 from jaxgpu._ops.jitter import Jitter, as_jitter, bind_jitter
-from jaxgpu._ops.levels import Levels, as_levels, normalizes, result_dtype
-from jaxgpu._ops.resize import bind_resize
-from jaxgpu._ops.sample import bind_warp
+from jaxgpu._ops.levels import Levels, as_levels, normalizes, result_dtype, saturates
 
 
 @jax.tree_util.register_dataclass
@@ -57,7 +58,7 @@ def apply(
     geometry: Geometry,
     *,
     color: Color | None = None,
-    method: str = "linear",
+    method: Method = "linear",
     antialias: bool = True,
     border: str = "constant",
     fill: ArrayLike = 0,
@@ -94,23 +95,40 @@ def apply(
             "geometry must be a Geometry, and color a Color or None; got "
             f"{type(geometry).__name__} and {type(color).__name__}"
         )
-    arguments.check_choice("method", method, taps.METHODS)
+    method = arguments.as_method("method", method, taps.METHODS)
     arguments.check_choice("border", border, BORDERS)
     method, antialias = taps.canonical_filter(method, antialias)
     x, jitter = as_batch("images", images), None
+    _check_pairing(x.shape, geometry._batch)
     if color is not None:
         # Contrast needs the mean of the whole result, so colour is a second pass, which also
         # normalises and casts.
         dtype = result_dtype(x.dtype, mean, std, dtype)
         amounts = color.brightness, color.contrast, color.saturation, color.hue
         jitter = as_jitter(amounts, color.order, color.gray, mean, std, dtype)
-        mean, std, dtype = None, None, _dtype_between_passes(x.dtype, dtype, geometry._motion)
+        dtype = _dtype_between_passes(x.dtype, dtype, geometry._motion)
+        # Integer pixels saturate before they are normalised, which a mean of 0 asks of this pass.
+        clips = normalizes(mean, std) and saturates(x.dtype, method) and dtypes.is_float(dtype)
+        mean, std = 0 if clips else None, None
     if geometry._motion == Motion.WHOLE_PIXELS:
         # Every filter gives the pixel itself, so take the fastest.
         converts = normalizes(mean, std) or (dtype is not None and dtype != x.dtype)
         method, antialias = "linear" if converts else "nearest", False
     levels = as_levels(x, fill, mean, std, dtype, nearest=method == "nearest")
     return _apply(x, geometry, levels, jitter, method, antialias, border)
+
+
+def _check_pairing(images: tuple[int, ...], geometry: tuple[int, ...]) -> None:
+    """Refuses leading axes that would pair the images with other draws than their labels get."""
+    extra = len(images) - len(geometry)
+    if extra > 0 and any(n != 1 for n in geometry):
+        as_frames, as_views = (*geometry, *(1,) * extra), (*(1,) * extra, *geometry)
+        if all(n in (1, own) for n, own in zip(as_frames, images, strict=True)):
+            raise ValueError(
+                f"images have the leading axes {images}, but the geometry only {geometry}. Begin "
+                f"with Geometry.of(images, shape={as_frames}) to share each draw along the last of "
+                f"them, as over the frames of a clip, or with shape={as_views} for the first."
+            )
 
 
 def _dtype_between_passes(source: np.dtype, result: np.dtype, motion: Motion) -> DTypeLike:
@@ -131,23 +149,44 @@ def _apply(
     antialias: bool,
     border: str,
 ) -> jax.Array | Padded:
-    x, size = geometry._check_source("images", x)
-    options: dict[str, Any] = {"size": size, "method": method, "antialias": antialias}
-    if geometry._motion <= Motion.ALONG_AXES and border == "constant" and method != "nearest":
-        moved = bind_resize(x, _source_box(geometry.backward, size), np.False_, levels, **options)
-    else:
-        name = "method, with this geometry and border,"
-        arguments.check_choice(name, method, point_sampling.METHODS)
-        backward = Operand("geometry", geometry.backward, 2)
-        border = TRIM if border == "constant" else border
-        moved = bind_warp(x, backward, levels, border=border, volume=False, **options)
+    is_coarse = x.dtype == np.uint8 and levels.dtype == np.float16
+    has_derivative = jitter is not None and dtypes.is_float(jitter.dtype)
+    passes = _passes_through_float16 if is_coarse and has_derivative else _passes
+    result = passes((method, antialias, border), x, geometry, levels, jitter)
+    return result if geometry.size else with_sizes(result, geometry.sizes)
+
+
+@broadcasting
+def _passes(
+    options: tuple[str, bool, str],
+    x: Batch,
+    geometry: Geometry,
+    levels: Levels,
+    jitter: Jitter | None,
+) -> jax.Array:
+    moved = geometry._resample("images", x, levels, *options)
     sizes = geometry.sizes
     result = moved if geometry.size else with_sizes(fill_padding(0, moved, sizes), sizes)
-    return result if jitter is None else bind_jitter(as_batch("images", result), jitter)
+    if jitter is not None:
+        result = bind_jitter(as_batch("images", result), jitter)
+    return as_batch("images", result).data
 
 
-def _source_box(backward: jax.Array, size: tuple[int, ...]) -> jax.Array:
-    """The box that a result of `size` shows, under a matrix that only scales and shifts."""
-    start = backward[..., :2, 2]
-    scale = jnp.stack([backward[..., 0, 0], backward[..., 1, 1]], axis=-1)
-    return jnp.concatenate([start, start + scale * jnp.asarray(size[::-1])], axis=-1)
+_passes_through_float16 = jax.custom_jvp(_passes, nondiff_argnums=(0,))
+
+
+@functools.partial(_passes_through_float16.defjvp, symbolic_zeros=True)
+def _jvp_through_float32(options: Any, primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
+    """A derivative has the dtype of its value, and the range of float16 is too small for one."""
+    arrays, structure = jax.tree.flatten(primals)
+    steps = jax.tree.leaves(tangents)
+    varying = [i for i, step in enumerate(steps) if not isinstance(step, SymbolicZero)]
+
+    def in_float32(arrays: Any) -> list[jax.Array]:
+        x, geometry, levels, jitter = jax.tree.unflatten(structure, arrays)
+        wide = dataclasses.replace(levels, dtype=np.dtype("float32"))
+        return [_passes(options, x, geometry, wide, jitter)]
+
+    function = as_function_of(in_float32, arrays, varying)
+    _, (tangent,) = jax.jvp(function, [arrays[i] for i in varying], [steps[i] for i in varying])
+    return _passes_through_float16(options, *primals), tangent

@@ -36,14 +36,21 @@ def whole_number(uniform: jax.Array, last: Any) -> jax.Array:
 
 
 def first_fitting_box(
-    key: jax.Array, shape: tuple[int, ...], extents: Any, scale: Any, log_ratio: Any, margin: int
+    key: jax.Array,
+    shape: tuple[int, ...],
+    extents: Any,
+    scale: Any,
+    ratio: Any,
+    *,
+    margin: int,
+    tall: bool = False,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """torchvision's ten tries at a box of whole pixels, `margin` smaller than the frame at least.
 
     Args:
         extents: `[..., 2]`, the frame's width and height.
         scale: Bounds on the box's share of the area.
-        log_ratio: Bounds on the logarithm of its width over its height.
+        ratio: Bounds on its width over its height, or if `tall` on its height over its width.
 
     Returns:
         The box, whether any try fitted, and a spare uniform draw.
@@ -51,7 +58,10 @@ def first_fitting_box(
     for_area, for_aspect, for_corner, spare = uniforms(key, shape, _TRIES, _TRIES, 2, 1)
     width, height = extents[..., :1], extents[..., 1:]
     area = width * height * between(for_area, scale)
-    aspect = jnp.exp(between(for_aspect, log_ratio))
+    # Adding 0 keeps XLA from folding the logarithm of a constant. Its own rounds differently from
+    # the device's, and a side would then depend on whether `ratio` is traced.
+    low, high = jnp.split(jnp.log(ratio + 0 * for_corner), 2, axis=-1)
+    aspect = jnp.exp(between(for_aspect, (-high, -low) if tall else (low, high)))
     w, h = jnp.round(jnp.sqrt(area * aspect)), jnp.round(jnp.sqrt(area / aspect))
     fits = (w > 0) & (h > 0) & (w <= width - margin) & (h <= height - margin)
     first = np.arange(_TRIES) == fits.argmax(-1, keepdims=True)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import enum
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,24 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu import transforms
+from jaxgpu._augment import strengths
+from jaxgpu._augment.resampling import Motion, resample
+from jaxgpu._augment.views import View
 from jaxgpu._batch.convert import as_batch, as_masks
 from jaxgpu._batch.interface import Batch, Layout
 from jaxgpu._batch.packed import Packed
 from jaxgpu._batch.padded import Padded, fill_padding, with_sizes
 from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.jit import broadcasting
+from jaxgpu._core.jit import broadcasting, jitted
 from jaxgpu._core.operands import Operand, batch_shape, broadcast_leading_axes
+from jaxgpu._ops.borders import BORDERS
+from jaxgpu._ops.levels import Levels, as_levels, check_fill
 from jaxgpu._ops.resize import FITS, fitted_box
-from jaxgpu._ops.sample import warp
 
-
-class Motion(enum.IntEnum):
-    """The most general kind of step in a geometry. It is static, and chooses the kernel."""
-
-    WHOLE_PIXELS = 0
-    ALONG_AXES = 1
-    ANY = 2
+_as_zoom = strengths.number("above 0, and finite", lambda zoom: (zoom > 0) & np.isfinite(zoom))
 
 
 class Canvas(NamedTuple):
@@ -59,6 +55,9 @@ class Geometry:
     Each step works on the frame that the one before it left. A crop does not clip, so a later
     rotation shows the source around it. `jaxgpu.random` has the random steps.
 
+    Where masks, points or boxes have more leading axes than the geometry, the extra ones come last
+    and are instances: `[B, N, H, W]` masks follow a geometry of shape `(B,)`.
+
     Attributes:
         backward: `[..., 3, 3]`, from the result to the source.
         sizes: `[..., 2]`, each result's `(h, w)`.
@@ -82,6 +81,13 @@ class Geometry:
     _canvas: Canvas = dataclasses.field(metadata=_STATIC)
     _source_canvas: Canvas = dataclasses.field(metadata=_STATIC)
     _motion: Motion = dataclasses.field(metadata=_STATIC)
+    # How many leading axes the images have, if they all share one draw and so no leaf shows them.
+    _shared_ndim: int = dataclasses.field(default=0, metadata=_STATIC)
+    # A policy moves finished images, so what an earlier pass cut away stays away. After one, these
+    # are the passes, each a geometry from the result of the one before it.
+    _passes: tuple[Geometry, ...] = ()
+    # Whether this is such a pass of a policy's own. It is affine, and its border is `constant`.
+    _of_policy: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @classmethod
     @broadcasting
@@ -94,15 +100,24 @@ class Geometry:
             images: Only their sizes are read.
             shape: The shape of the draws, by default the leading axes. For `[B, K]` images `(B, 1)`
                 shares a draw over frames or cameras, and for `[B]` images `(2, B)` makes two views.
+                It has an axis for each of the images' leading axes, or is `()` for a single draw.
         """
         batch = as_batch("images", images)
         sizes = jnp.stack([jnp.asarray(n, "int32") for n in batch.extents()], axis=-1)
-        draws = jnp.zeros(batch.shape if shape is None else shape, bool)
-        broadcast_leading_axes([("images", batch.shape), ("shape", draws.shape)])
+        shape = batch.shape if shape is None else strengths.as_shape("shape", shape)
+        if 0 < len(shape) < len(batch.shape):
+            ones = (1,) * (len(batch.shape) - len(shape))
+            raise ValueError(
+                f"shape must have an axis for each leading axis of images, {batch.shape}; got "
+                f"{shape}. Write {(*shape, *ones)} to share each draw along the last of them, as "
+                f"over the frames of a clip, or {(*ones, *shape)} to share it along the first."
+            )
+        broadcast_leading_axes([("images", batch.shape), ("shape", shape)])
+        draws = jnp.zeros(shape, bool)
         sizes += draws[..., None]
         identity = jnp.eye(3, dtype="float32") + draws[..., None, None]
-        canvas = Canvas.of(batch)
-        return cls(identity, sizes, sizes, draws, canvas, canvas, Motion.WHOLE_PIXELS)
+        canvas, shared_ndim = Canvas.of(batch), 0 if shape else len(batch.shape)
+        return cls(identity, sizes, sizes, draws, canvas, canvas, Motion.WHOLE_PIXELS, shared_ndim)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,6 +139,31 @@ class Geometry:
         """`[..., 2]` floats, each result's width and height."""
         return self.sizes[..., ::-1].astype("float32")
 
+    @property
+    def _batch(self) -> tuple[int, ...]:
+        """The leading axes, to which a fixed step may have added."""
+        shapes = self.backward.shape[:-2], self.sizes.shape[:-1], self.source_sizes.shape[:-1]
+        return jnp.broadcast_shapes(*shapes, (1,) * self._shared_ndim)
+
+    @property
+    def _each_pass(self) -> tuple[Geometry, ...]:
+        return self._passes or (self,)
+
+    @broadcasting
+    def _new_pass(self) -> Geometry:
+        """The identity for the results."""
+        identity = jnp.eye(3, dtype="float32") + self._draws[..., None, None]
+        canvases = self._canvas, self._canvas
+        return Geometry(
+            identity, self.sizes, self.sizes, self._draws, *canvases, Motion.WHOLE_PIXELS
+        )
+
+    def _then_policy_move(self, backward: jax.Array) -> Geometry:
+        """As `_then`, but in a pass of its own."""
+        own = dataclasses.replace(self._new_pass()._then(backward, Motion.ANY), _of_policy=True)
+        whole = dataclasses.replace(self, _passes=())._then(backward, Motion.ANY)
+        return dataclasses.replace(whole, _passes=(*self._each_pass, own))
+
     @broadcasting
     def _then(self, backward: jax.Array, motion: Motion, size: Any = None) -> Geometry:
         """Adds a step, given as the matrix from its result back to the present one."""
@@ -133,6 +173,10 @@ class Geometry:
             size = arguments.as_sampled_size("size", size)
             sizes = jnp.asarray(size, "int32") + self._draws[..., None]
             changes |= {"sizes": sizes, "_canvas": Canvas(size)}
+        if self._passes:
+            is_closed = self._passes[-1]._of_policy
+            *earlier, last = (*self._passes, self._new_pass()) if is_closed else self._passes
+            changes["_passes"] = (*earlier, last._then(backward, motion, size))
         return dataclasses.replace(self, _motion=max(self._motion, motion), **changes)
 
     @broadcasting
@@ -153,9 +197,7 @@ class Geometry:
         width, height = jnp.unstack(self.extents, axis=-1)
         box = fitted_box(height, width, arguments.as_size("size", size), fit)
         centre = jnp.concatenate([self.extents / 2] * 2, axis=-1)
-        return self.crop(
-            box + (centre - box) * (1 - 1 / arguments.as_real("zoom", zoom))[..., None], size
-        )
+        return self.crop(box + (centre - box) * (1 - 1 / _as_zoom("zoom", zoom))[..., None], size)
 
     @broadcasting
     def flip(self, *, horizontal: ArrayLike = False, vertical: ArrayLike = False) -> Geometry:
@@ -186,6 +228,7 @@ class Geometry:
             source_sizes=self.sizes,
             _canvas=self._source_canvas,
             _source_canvas=self._canvas,
+            _passes=tuple(each.inverse() for each in self._passes[::-1]),
         )
 
     def _check_source(self, name: str, images: Batch) -> tuple[Batch, tuple[int, ...]]:
@@ -202,7 +245,61 @@ class Geometry:
             images = as_batch(name, with_sizes(data, self.source_sizes))
         return images, self._canvas.size
 
-    @broadcasting
+    def _resample(
+        self, name: str, x: Batch, levels: Levels, method: str, antialias: bool, border: str
+    ) -> jax.Array:
+        """Moves images or masks through each pass. The padding of the results is undefined."""
+        passes = self._each_pass
+        for index, each in enumerate(passes):
+            x, size = each._check_source(name, x)
+            own = levels
+            if index < len(passes) - 1:
+                own, levels = _split_levels(levels, x.dtype, method == "nearest")
+            moved = resample(
+                x,
+                each.backward,
+                each.extents,
+                own,
+                motion=each._motion,
+                size=size,
+                method=method,
+                antialias=antialias and not each._of_policy,
+                border="constant" if each._of_policy else border,
+            )
+            x = as_batch(name, moved)
+        return moved
+
+    def _for_labels(self, name: str, leading: tuple[int, ...]) -> Geometry:
+        """With an axis of size 1 for each axis of instances among the labels' `leading` axes."""
+        count = max(len(leading) - len(self._batch), 0)
+        own = leading[: len(leading) - count]
+        broadcast_leading_axes([("the geometry", self._batch), (name, own)])
+        return self._with_trailing_axes(count)
+
+    def _with_trailing_axes(self, count: int) -> Geometry:
+        new = (None,) * count
+        return dataclasses.replace(
+            self,
+            backward=self.backward[..., *new, :, :],
+            sizes=self.sizes[..., *new, :],
+            source_sizes=self.source_sizes[..., *new, :],
+            _passes=tuple(each._with_trailing_axes(count) for each in self._passes),
+        )
+
+    def _view(self) -> View:
+        """The part of the source that is in the frame of every pass."""
+        source = self.source_sizes[..., ::-1].astype("float32")
+        view, forward = View.of_source(source, self.backward, self.extents), None
+        for each in self._each_pass:
+            is_upright = forward is None and each._motion <= Motion.ALONG_AXES
+            forward = each.matrix if forward is None else matrices.product(each.matrix, forward)
+            if is_upright:
+                view = view.within_upright_frame(each.backward, each.extents)
+            else:
+                new_horizon = each._motion == Motion.ANY and not each._of_policy
+                view = view.within_frame(forward, each.extents, new_horizon)
+        return view
+
     def mask(
         self, masks: ArrayLike | Padded | Packed, *, fill: ArrayLike = 0, border: str = "constant"
     ) -> jax.Array:
@@ -215,39 +312,56 @@ class Geometry:
                 masks' dtype must hold it.
             border: As in `warp`.
         """
-        batch, size = self._check_source("masks", as_masks("masks", masks))
+        arguments.check_choice("border", border, BORDERS)
+        batch = as_masks("masks", masks)
         label = as_label("fill", fill, batch.dtype)
-        options: Any = {"method": "nearest", "border": border, "fill": label}
-        moved: Any = warp(batch.images, self.backward, size, inverse=True, **options)
-        return (moved if self.size else fill_padding(label, moved, self.sizes))[..., 0]
+        return self._mask(batch, as_levels(batch, label, None, None, None, nearest=True), border)
 
-    @broadcasting
+    @jitted(static=("border",))
+    def _mask(self, masks: Batch, levels: Levels, border: str) -> jax.Array:
+        geometry = self._for_labels("masks", masks.shape)
+        moved = geometry._resample("masks", masks, levels, "nearest", False, border)
+        if not geometry.size:
+            moved = fill_padding(levels.rows[..., 0, :], moved, geometry.sizes)
+        return moved[..., 0]
+
+    @jitted(points=arguments.as_real)
     def points(self, points: ArrayLike) -> tuple[jax.Array, jax.Array]:
-        """Moves `[..., N, 2]` points. Also returns `[..., N]` flags for those in the frame."""
-        moved = transforms.apply(self.matrix, points)
-        return moved, ((moved >= 0) & (moved <= self.extents[..., None, :])).all(-1)
+        """Moves `[..., N, 2]` points. Also returns `[..., N]` flags for those that results show.
 
-    @broadcasting
-    def boxes(self, boxes: ArrayLike, *, min_visible: ArrayLike = 0) -> tuple[jax.Array, jax.Array]:
-        """Moves `[..., N, 4]` boxes, each to the box around its corners, clipped to the frame.
-
-        Also returns `[..., N]` flags, set where some of that box is in the frame, and at least
-        `min_visible` of its area. The others, and empty or reversed boxes, become zeros.
+        A point on the edge of the frame is shown, and one outside the source is not.
         """
-        given = jnp.asarray(arguments.as_boxes("boxes", boxes))
+        given = jnp.asarray(points)
+        if given.ndim < 2 or given.shape[-1] != 2:
+            raise ValueError(f"points must be [..., N, 2]; got shape {given.shape}")
+        geometry = self._for_labels("points", given.shape[:-2])
+        return geometry._view().move_points(given, geometry.matrix, geometry.extents)
+
+    @jitted(boxes=arguments.as_boxes, min_visible=strengths.as_share)
+    def boxes(self, boxes: ArrayLike, *, min_visible: ArrayLike = 0) -> tuple[jax.Array, jax.Array]:
+        """Moves `[..., N, 4]` boxes, each to the box around the part of it that results show.
+
+        Also returns `[..., N]` flags, set where some of a box is shown, and at least `min_visible`
+        of the area that it has in the source. The others, and empty or reversed boxes, become
+        zeros.
+        """
+        given = jnp.asarray(boxes)
         if given.ndim < 2:
             raise ValueError(f"boxes must be [..., N, 4]; got shape {given.shape}")
-        x0, y0, x1, y1 = jnp.unstack(given, axis=-1)
-        matrix = self.matrix
-        corners = [
-            transforms.apply(matrix, jnp.stack([x, y], -1)) for x in (x0, x1) for y in (y0, y1)
-        ]
-        low, high = (functools.reduce(pick, corners) for pick in (jnp.minimum, jnp.maximum))
-        start, end = (jnp.clip(each, 0, self.extents[..., None, :]) for each in (low, high))
-        seen, whole = (end - start).prod(-1), (high - low).prod(-1)
-        least = arguments.as_real("min_visible", min_visible) * whole
-        keep = (x1 > x0) & (y1 > y0) & (seen > 0) & (seen >= least)
-        return jnp.where(keep[..., None], jnp.concatenate([start, end], -1), 0), keep
+        geometry, least = self._for_labels("boxes", given.shape[:-2]), jnp.asarray(min_visible)
+        return geometry._view().move_boxes(given, geometry.matrix, geometry.extents, least)
+
+
+def _split_levels(levels: Levels, source: np.dtype, nearest: bool) -> tuple[Levels, Levels]:
+    """The levels of a pass that is not the last, and what `levels` become for its result."""
+    fill = levels.rows[..., :1, :]
+    if nearest:
+        return Levels(dtypes.narrow(fill, source), False, source), levels
+    # Floats keep the derivatives by the geometry. Their scale is 0..1, so `fill` changes with it.
+    is_fill = np.arange(levels.rows.shape[-2])[:, None] == 0
+    rows = jnp.where(is_fill, fill / dtypes.full_scale(source), levels.rows)
+    between = dtypes.compute_dtype(source, levels.dtype)
+    return Levels(fill, False, between), dataclasses.replace(levels, rows=rows)
 
 
 def as_geometry(name: str, value: Any) -> Geometry:
@@ -259,6 +373,8 @@ def as_geometry(name: str, value: Any) -> Geometry:
 def as_label(name: str, value: ArrayLike, dtype: np.dtype) -> Any:
     """Casts to the masks' dtype, but does not saturate: an ignore index of -1 would be class 0."""
     given = arguments.as_array(name, value)
+    if dtypes.is_float(dtype):
+        check_fill(name, given, dtype, dtype)
     held = dtypes.narrow(given, dtype)
     if arguments.on_host(given) and not dtypes.is_float(dtype) and (held != given).any():
         raise ValueError(f"{name} must be a value that {dtype} masks can hold; got {value}")

@@ -18,6 +18,7 @@ from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.jit import broadcasting, jitted
 from jaxgpu._ops.erase import in_box
+from jaxgpu._ops.taps import weighted
 
 _as_alpha = strengths.number("above 0", lambda alpha: alpha > 0)
 
@@ -47,7 +48,10 @@ class Mix:
             )
         if self.box is not None:
             return jnp.where(in_box(self.box, x.shape[-3:-1]), _previous(x), x)
-        return dtypes.narrow(_blend(x, self.weight[..., None, None, None]), x.dtype)
+        weight = self.weight[..., None, None, None]
+        mixed = dtypes.narrow(_blend(x, weight), x.dtype)
+        # float32 does not hold every integer.
+        return mixed if dtypes.is_float(x.dtype) else jnp.where(weight == 1, x, mixed)
 
     @broadcasting
     def labels(self, labels: ArrayLike) -> jax.Array:
@@ -80,7 +84,7 @@ def _previous(x: jax.Array) -> jax.Array:
 
 def _blend(x: jax.Array, weight: jax.Array) -> jax.Array:
     own, other = (each.astype(dtypes.compute_dtype(x.dtype)) for each in (x, _previous(x)))
-    return weight * own + (1 - weight) * other
+    return weighted(weight, own) + weighted(1 - weight, other)
 
 
 def _draw(key: jax.Array, shape: Any, alpha: Any, p: Any) -> tuple[jax.Array, jax.Array]:

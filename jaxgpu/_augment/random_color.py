@@ -15,11 +15,11 @@ from jaxgpu._augment.apply import Color
 from jaxgpu._augment.draws import between, first_fitting_box, happens, uniforms, whole_number
 from jaxgpu._augment.strengths import (
     Bounds,
+    as_area_bounds,
     as_non_negative_bounds,
     as_positive_bounds,
     as_probability,
     as_shape,
-    as_symmetric_bounds,
 )
 from jaxgpu._core import arguments
 from jaxgpu._core.arguments import ArrayLike
@@ -27,6 +27,8 @@ from jaxgpu._core.jit import jitted
 
 _ORDERS = np.array(list(itertools.permutations(range(4))), "int32")
 _as_factor_bounds = strengths.bounds(around=1, least=0)
+_as_hue_bounds = strengths.bounds(around=0, least=-1, most=1, unit="in turns of 360 degrees")
+_as_sides = strengths.number("(h, w) in pixels", lambda side: (side >= 0) & np.isfinite(side))
 
 
 @jitted(
@@ -35,7 +37,7 @@ _as_factor_bounds = strengths.bounds(around=1, least=0)
     brightness=_as_factor_bounds,
     contrast=_as_factor_bounds,
     saturation=_as_factor_bounds,
-    hue=as_symmetric_bounds,
+    hue=_as_hue_bounds,
     shuffle=arguments.as_static_bool,
     p=as_probability,
 )
@@ -114,8 +116,8 @@ def solarize(
 @jitted(
     static=("shape",),
     shape=as_shape,
-    size=arguments.as_real,
-    scale=as_non_negative_bounds,
+    size=_as_sides,
+    scale=as_area_bounds,
     ratio=as_positive_bounds,
     p=as_probability,
 )
@@ -144,6 +146,7 @@ def erasing(
     sides = jnp.asarray(size)
     if sides.shape[-1:] != (2,):
         raise ValueError(f"size must be (h, w) or [..., 2]; got shape {sides.shape}")
-    log_ratio = -jnp.log(jnp.asarray(ratio))[::-1]
-    box, found, chance = first_fitting_box(key, shape, sides[..., ::-1], scale, log_ratio, margin=1)
+    box, found, chance = first_fitting_box(
+        key, shape, sides[..., ::-1], scale, ratio, margin=1, tall=True
+    )
     return jnp.where((found & happens(chance, p))[..., None], box, 0)

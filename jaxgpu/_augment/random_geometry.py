@@ -11,25 +11,29 @@ import numpy as np
 from jaxgpu import transforms
 from jaxgpu._augment import strengths
 from jaxgpu._augment.draws import between, first_fitting_box, happens, uniforms, whole_number
-from jaxgpu._augment.geometry import Geometry, Motion, as_geometry
+from jaxgpu._augment.geometry import Geometry, as_geometry
+from jaxgpu._augment.resampling import Motion
 from jaxgpu._augment.strengths import (
     Bounds,
-    as_non_negative_bounds,
+    as_area_bounds,
     as_pad,
     as_positive_bounds,
     as_probability,
+    as_share,
     as_symmetric_bounds,
 )
 from jaxgpu._core import arguments, matrices
 from jaxgpu._core.arguments import ArrayLike
 from jaxgpu._core.jit import jitted
 
+_as_shear = strengths.bounds(around=0, most=90, least=-90, unit="in degrees")
+
 
 @jitted(
     static=("size",),
     geometry=as_geometry,
     size=arguments.as_size,
-    scale=as_non_negative_bounds,
+    scale=as_area_bounds,
     ratio=as_positive_bounds,
 )
 def resized_crop(
@@ -53,9 +57,7 @@ def resized_crop(
         ((2,), (4, 4))
     """
     extents, ratios = geometry.extents, jnp.asarray(ratio)
-    box, found, _ = first_fitting_box(
-        key, geometry.shape, extents, scale, jnp.log(ratios), margin=0
-    )
+    box, found, _ = first_fitting_box(key, geometry.shape, extents, scale, ratios, margin=0)
     # If no try fits, take the largest central box within the ratios.
     low, high = ratios
     largest = extents[..., ::-1] * jnp.stack([high, matrices.divide(1, low)])
@@ -108,10 +110,10 @@ def _then_where(geometry: Geometry, backward: jax.Array, taken: jax.Array) -> Ge
 @jitted(
     geometry=as_geometry,
     degrees=as_symmetric_bounds,
-    translate=arguments.as_real,
+    translate=as_share,
     scale=as_positive_bounds,
-    shear=as_symmetric_bounds,
-    shear_y=as_symmetric_bounds,
+    shear=_as_shear,
+    shear_y=_as_shear,
     p=as_probability,
 )
 def affine(
@@ -149,7 +151,7 @@ def affine(
     shares = jnp.asarray(translate)
     if shares.shape not in ((), (2,)):
         raise ValueError(f"translate must be a number or (x, y); got shape {shares.shape}")
-    offset = jnp.round((2 * move - 1) * shares * geometry.extents)
+    offset = jnp.round((2 * move - 1) * (shares * geometry.extents))
 
     rows: Any = [[1 + along_x * along_y, along_x], [along_y, 1]]
     unshear_and_shrink = matrices.assemble([*([a / zoom, b / zoom, 0] for a, b in rows), [0, 0, 1]])
@@ -165,7 +167,7 @@ def affine(
 
 @jitted(
     geometry=as_geometry,
-    distortion=strengths.number("from 0 to 1", lambda d: (d >= 0) & (d <= 1)),
+    distortion=as_share,
     p=as_probability,
 )
 def perspective(
@@ -186,4 +188,5 @@ def perspective(
     inwards = whole_number(uniform.reshape(*geometry.shape, 4, 2), longest)
     corners = unit * extents
     backward = transforms.from_points(corners + (1 - 2 * unit) * inwards, corners)
-    return _then_where(geometry, backward, happens(chance, p))
+    # With no corner moved, that matrix is the identity only up to rounding.
+    return _then_where(geometry, backward, happens(chance, p) & inwards.any((-2, -1)))

@@ -44,6 +44,7 @@ def number(requirement: str, holds: Callable[[np.ndarray], Any]) -> Check:
 
 
 as_probability = number("a probability, from 0 to 1", lambda p: (p >= 0) & (p <= 1))
+as_share = number("a share, from 0 to 1", lambda share: (share >= 0) & (share <= 1))
 
 
 def as_pad(name: str, value: Any) -> Any:
@@ -56,12 +57,16 @@ def as_pad(name: str, value: Any) -> Any:
     return dtypes.narrow(pad, jnp.dtype("int32"))
 
 
-def bounds(*, around: float | None = None, least: float = -math.inf) -> Check:
+def bounds(
+    *, around: float | None = None, least: float = -math.inf, most: float = math.inf, unit: str = ""
+) -> Check:
     """A check of `(low, high)`, which returns float32 `[2]`.
 
     Args:
         around: If given, one number stands for that much either way from here, down to `least`.
         least: The lowest bound allowed.
+        most: The highest.
+        unit: What the numbers measure, for one that is out of range.
     """
     wanted = "(low, high)" if around is None else "a non-negative number or (low, high)"
 
@@ -80,8 +85,9 @@ def bounds(*, around: float | None = None, least: float = -math.inf) -> Check:
             pair = xp.stack([xp.maximum(around - pair, least), around + pair])
         if pair.shape != (2,) or (on_host and not _are_finite_and_sorted(pair)):
             raise ValueError(message())
-        if on_host and pair[0] < least:
-            raise ValueError(f"{name} must be at least {least:g}; got {value}")
+        if on_host and (pair[0] < least or pair[1] > most):
+            limit = f"at least {least:g}" if pair[0] < least else f"at most {most:g}"
+            raise ValueError(f"{name} must be {limit}{unit and f', {unit}'}; got {value}")
         return dtypes.cast(pair, "float32")
 
     return check
@@ -93,4 +99,5 @@ def _are_finite_and_sorted(pair: np.ndarray) -> bool:
 
 as_symmetric_bounds = bounds(around=0)
 as_non_negative_bounds = bounds(least=0)
+as_area_bounds = bounds(least=0, most=1, unit="as a share of the area")
 as_positive_bounds = bounds(least=_FLOAT32.tiny.item())

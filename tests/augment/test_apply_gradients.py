@@ -1,11 +1,22 @@
-"""The gradients of `apply` on the warp's kernels, against those of its definition."""
+"""The gradients of `apply`."""
+
+import functools
 
 import jax
 import numpy as np
 import pytest
 
 import jaxgpu as jg
-from helpers import assert_gradients_agree, cotangent_for, gradients_of, lowered_text, noise, plain
+from helpers import (
+    assert_agree,
+    assert_gradients_agree,
+    cotangent_for,
+    gradients_of,
+    lowered_text,
+    noise,
+    photo,
+    plain,
+)
 
 # The pixels' dtype, the kind of batch, the leading axes of mean and std, and `apply`'s options.
 CASES = {
@@ -50,3 +61,28 @@ def test_constant_levels_cost_the_gradient_no_forward_pass(rng):
 
     text = lowered_text(jax.grad(loss), (noise(rng, (2, 8, 8, 3)),), "cuda")
     assert "@jaxgpu_warp_gradient(" in text and "@jaxgpu_warp(" not in text
+
+
+def test_the_gradient_through_colour_to_bfloat16_is_that_of_float32(rng):
+    x, weights = photo()[:24, :24], rng.integers(-2, 3, (24, 24, 3)).astype("float32")
+
+    def turn(degrees, dtype):
+        matrix = jg.transforms.rotation(degrees=degrees, center=(12, 12))
+        geometry, color = jg.Geometry.of(x).transform(matrix), jg.Color(0.9, 1.1)
+        return jg.apply(x, geometry, color=color, antialias=False, dtype=dtype).astype("float32")
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def gradients(dtype):
+        value, pull_back = jax.vjp(lambda degrees: turn(degrees, dtype), 10.0)
+        scales = np.float32([2**-27, 1, 2**16])
+        return value, jax.vmap(lambda scale: pull_back(scale * weights)[0] / scale)(scales)
+
+    value, got = gradients("bfloat16")
+    np.testing.assert_allclose(got, gradients("float32")[1], rtol=1e-4)
+    assert_agree(value.astype("bfloat16"), turn(10.0, "bfloat16").astype("bfloat16"))
+
+
+@pytest.mark.built
+def test_without_a_gradient_the_pixels_between_the_passes_are_float16():
+    text = lowered_text(jg.recipes.cameras, (jax.random.key(0), photo()[None, None]), "cuda")
+    assert "224x224x3xf16" in text and "224x224x3xf32" not in text

@@ -186,6 +186,24 @@ def test_points_and_boxes_worked_out_by_hand():
     )
 
 
+@pytest.mark.plain
+def test_methods_may_have_the_names_that_jax_has():
+    def program(method):
+        return str(jax.make_jaxpr(lambda x: jg.apply(x, geometry, method=method))(photo()))
+
+    geometry = Geometry.of(photo()).resize((4, 4))
+    assert program("bicubic") == program("cubic") != program("linear")
+    assert program(jax.image.ResizeMethod.NEAREST) == program("nearest")
+
+
+def test_integer_pixels_saturate_before_they_are_normalised_with_colour_too():
+    x = np.uint8([0, 0, 255, 255]).reshape(1, 4, 1)
+    options = {"method": "cubic", "mean": 0.5, "std": 0.5}
+    got = jg.apply(x, Geometry.of(x).resize((1, 8)), color=jg.Color(), **options)
+    assert_agree(got, jg.resize(x, (1, 8), **options))
+    assert abs(got).max() <= 1
+
+
 def test_zero_work():
     key = jax.random.key(0)
     for shape in [(0, 9, 9, 3), (2, 0, 9, 3)]:
@@ -206,7 +224,7 @@ def test_vmap_draws_for_each_sample(rng):
 @pytest.mark.plain
 def test_errors():
     x = np.zeros((2, 8, 8, 3), "uint8")
-    geometry, packed = Geometry.of(x), jg.Packed.from_list(x)
+    geometry, packed, clips = Geometry.of(x), jg.Packed.from_list(x), np.stack([x, x])
     for call, message in [
         (
             lambda: jg.apply(x[:, :4], geometry),
@@ -218,6 +236,17 @@ def test_errors():
         (lambda: jg.apply(packed, Geometry.of(packed)), "crop or resize the geometry first"),
         (lambda: jg.apply(x, geometry.transform(np.eye(3)), method="area"), "with this geometry"),
         (lambda: Geometry.of(x, shape=(3,)), r"images \(2,\), shape \(3,\)"),
+        (lambda: Geometry.of(clips, shape=(2,)), r"got \(2,\). Write \(2, 1\)"),
+        (lambda: jg.apply(clips, geometry), r"Geometry.of\(images, shape=\(2, 1\)\)"),
+        (lambda: geometry.mask(np.full((8, 8), 2**32 + 7)), "jax_enable_x64"),
+        (lambda: geometry.mask(np.float16(x[..., 0]), fill=1e6), "fill must be from"),
+        (lambda: geometry.mask(x[..., 0], border="mirror"), "border must be one of"),
+        (lambda: geometry.boxes(np.ones((1, 4)), min_visible=50), "min_visible must be a share"),
+        (lambda: geometry.points(np.ones((17, 3))), r"points must be \[..., N, 2\]"),
+        (lambda: geometry.resize((4, 4), zoom=0), "zoom must be above 0"),
+        (lambda: jg.apply(x, geometry, fill=-1), "fill must be from 0 to 255"),
+        (lambda: jg.apply(x, geometry, mean=123.7), "mean must be in the 0..1 scale"),
+        (lambda: jg.apply(x, geometry, color=jg.Color(), std=58), "std must be in the 0..1 scale"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

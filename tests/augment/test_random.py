@@ -1,5 +1,7 @@
 """The samplers and the recipes. Distributions are compared by a seeded Kolmogorov-Smirnov test."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -187,6 +189,15 @@ def test_a_traced_probability_is_kept(key, name):
 
 
 @pytest.mark.plain
+def test_crops_are_the_same_for_constant_and_traced_bounds(key):
+    def corners(key):
+        geometry = Geometry.of(np.broadcast_to(False, (10**6, 10**6, 1)), shape=SHAPE)
+        return random.resized_crop(key, geometry, (8, 8)).backward[:, :2, 2]
+
+    np.testing.assert_array_equal(jax.jit(corners)(key), corners(key))
+
+
+@pytest.mark.plain
 @pytest.mark.parametrize("shape", [3, np.int64(3), [3]])
 def test_a_shape_may_be_written_as_in_numpy(key, shape):
     np.testing.assert_allclose(random.blur(key, shape), random.blur(key, (3,)), rtol=1e-6)
@@ -202,6 +213,35 @@ def test_mixing_worked_out_by_hand(key):
     shown = np.asarray(mix.images(np.broadcast_to(labels[:, None, None], (3, 20, 30, 3))))
     np.testing.assert_allclose(shown.mean((1, 2)), mix.labels(labels), atol=1e-5)
     assert 0 < mix.weight.min() < 1
+
+
+def test_steps_that_are_off_change_nothing(rng, key):
+    x = np.float32([-0.8, 400, np.nan, np.inf, 0.3])[rng.integers(5, size=(3, 7, 11, 3))]
+    labels = 2**24 + rng.integers(99, size=x.shape, dtype="int32")
+
+    def chain(x):
+        geometry = Geometry.of(x).resize((7, 11), fit="pad", zoom=1)
+        geometry = random.perspective(key, random.affine(key, geometry), distortion=0)
+        for sampler in (random.flip, random.perspective, partial(random.affine, degrees=30)):
+            geometry = sampler(key, geometry, p=0)
+        geometry = random.shift(key, random.crop(key, geometry, (7, 11)), 3, p=0)
+        color = random.color_jitter(key, (3,), contrast=0.5, hue=0.1, p=0)
+        x = jg.apply(x, geometry, color=random.grayscale(key, color, p=0))
+        x = jg.solarize(x, random.solarize(key, (3,), 0.5, p=0))
+        x = random.trivial_augment(key, (3,), p=0).apply(x)
+        x = jg.erase(x, random.erasing(key, (3,), (7, 11), p=0))
+        return random.mixup(key, (3,), p=0).images(x)
+
+    @jax.jit
+    def value_and_gradient(x, cotangent):
+        value, pull_back = jax.vjp(chain, x)
+        return value, *pull_back(cotangent)
+
+    cotangent = noise(rng, x.shape)
+    value, gradient = value_and_gradient(x, cotangent)
+    np.testing.assert_array_equal(value, x)
+    np.testing.assert_array_equal(gradient, cotangent)
+    np.testing.assert_array_equal(random.Mix(np.ones(3, "float32")).images(labels), labels)
 
 
 @jax.jit
@@ -267,6 +307,22 @@ def test_errors(key):
     packed = jg.Packed.from_list([photo()])
     for call, error, message in [
         (lambda: recipes.cameras(key, packed), TypeError, "no axis for cameras"),
+        (lambda: recipes.cameras(key, photo()[None]), ValueError, r"frames\[:, None\]"),
+        (lambda: random.affine(key, frames(9, 9), translate=10), ValueError, "must be a share"),
+        (lambda: random.affine(key, frames(9, 9), shear=(0, 120)), ValueError, "at most 90"),
+        (lambda: random.color_jitter(key, (2,), hue=(0, 18)), ValueError, "at most 1, in turns"),
+        (lambda: random.erasing(key, (2,), (9, 9), scale=(2, 33), p=1), ValueError, "of the area"),
+        (lambda: random.erasing(key, (2,), (-1, 9), p=1), ValueError, "size must be"),
+        (
+            lambda: random.resized_crop(key, frames(9, 9), (4, 4), scale=(8, 100)),
+            ValueError,
+            "scale must be at most 1",
+        ),
+        (
+            lambda: recipes.detection(key, photo(), [[0] * 4], np.full((130, 151), 2**40)),
+            ValueError,
+            "jax_enable_x64",
+        ),
         (lambda: random.flip(key, frames(9, 9), p=50), ValueError, "p must be a probability"),
         (lambda: random.flip(key, np.zeros((9, 9, 1))), TypeError, r"Geometry.of\(images\)"),
         (lambda: random.blur(key, (2,), sigma=(2, 1)), ValueError, r"sigma must be \(low, high\)"),
