@@ -131,12 +131,12 @@ def _check_pairing(images: tuple[int, ...], geometry: tuple[int, ...]) -> None:
             )
 
 
-def _dtype_between_passes(source: np.dtype, result: np.dtype, motion: Motion) -> DTypeLike:
+def _dtype_between_passes(source: np.dtype, result: np.dtype, motion: Motion) -> np.dtype:
     if motion == Motion.WHOLE_PIXELS:
         return dtypes.pixel_dtype("x's dtype", source)
     # float16 holds uint8 to a sixteenth of a level, an error that an 8-bit result cannot show.
     is_coarse = source == np.uint8 and result in (np.uint8, jnp.bfloat16)
-    return np.float16 if is_coarse else dtypes.compute_dtype(source, result)
+    return np.dtype("float16") if is_coarse else dtypes.compute_dtype(source, result)
 
 
 @jitted(static=("method", "antialias", "border"))

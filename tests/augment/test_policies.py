@@ -1,4 +1,4 @@
-"""What a policy does with alpha and with rounding. Its operations are tested in tests/ops/."""
+"""Alpha, edges and rounding in a policy. Its operations are tested in tests/ops/."""
 
 import jax
 import numpy as np
