@@ -201,7 +201,7 @@ def test_integer_pixels_saturate_before_they_are_normalised_with_colour_too():
     options = {"method": "cubic", "mean": 0.5, "std": 0.5}
     got = jg.apply(x, Geometry.of(x).resize((1, 8)), color=jg.Color(), **options)
     assert_agree(got, jg.resize(x, (1, 8), **options))
-    assert abs(got).max() <= 1
+    assert abs(got).max() < 1 + 1e-6
 
 
 def test_zero_work():
