@@ -190,11 +190,12 @@ def test_a_traced_probability_is_kept(key, name):
 
 @pytest.mark.plain
 def test_crops_are_the_same_for_constant_and_traced_bounds(key):
-    def corners(key):
-        geometry = Geometry.of(np.broadcast_to(False, (10**6, 10**6, 1)), shape=SHAPE)
+    def corners(key, geometry):
         return random.resized_crop(key, geometry, (8, 8)).backward[:, :2, 2]
 
-    np.testing.assert_array_equal(jax.jit(corners)(key), corners(key))
+    # In a frame of this size, the last bit of a ratio shows in many a side.
+    geometry = Geometry.of(np.broadcast_to(False, (10**6, 10**6, 1)), shape=SHAPE)
+    np.testing.assert_array_equal(jax.jit(corners)(key, geometry), corners(key, geometry))
 
 
 @pytest.mark.plain
