@@ -19,6 +19,7 @@ from jaxgpu._core.operands import Operand, check_limit
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops import mapping, point_sampling
+from jaxgpu._ops.borders import BORDERS, TRIM
 from jaxgpu._ops.tone_math import ToneOperations, all_bits
 
 # Exported modules store an operation's index in this list.
@@ -191,9 +192,7 @@ def _definition(
         if operation != "affine":
             return getattr(ToneOperations(image), operation)(amount)
         points, _ = mapping.source_points(backward, x.shape[:2])
-        return point_sampling.sample_points(
-            image, points[::-1], fill, method=method, border="constant"
-        )
+        return point_sampling.sample_points(image, points[::-1], fill, method=method, border=TRIM)
 
     values = result_of(among[0])
     for operation in among[1:]:
@@ -206,7 +205,11 @@ def _attributes(
 ) -> dict[str, Any] | None:
     if x.dtype != np.uint8 or x.shape[2] not in (1, 3) or _POINTWISE.issuperset(among):
         return None
-    return {"layout": layout.attribute, "method": np.int32(point_sampling.METHODS.index(method))}
+    return {
+        "layout": layout.attribute,
+        "method": np.int32(point_sampling.METHODS.index(method)),
+        "border": np.int32((*BORDERS, TRIM).index(TRIM)),
+    }
 
 
 def _scratch(x: jax.ShapeDtypeStruct, *_: Any, **__: Any) -> list[jax.ShapeDtypeStruct]:

@@ -26,6 +26,18 @@ def test_alpha_only_moves(rng, channels):
     assert_same_bits(got[6], np.asarray(ImageEnhance.Brightness(Image.fromarray(x)).enhance(0.5)))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_linear_moves_have_the_edges_of_pillow(rng, channels):
+    policy = Policy([Policy.NAMES.index("rotate")], [27])
+    white = policy.apply(np.full((4, 4, channels), 255, "uint8"), method="linear")
+    assert white[0, :, 0].tolist() == [0, 255, 255, 0]
+    x = noise(rng, (20, 23, channels), "uint8")
+    expected = Image.fromarray(x.squeeze()).rotate(27, Image.BILINEAR, fillcolor=(9,) * channels)
+    got = np.asarray(policy.apply(x, method="linear", fill=9), int).squeeze()
+    # Pillow truncates.
+    assert set((got - np.asarray(expected)).ravel()) == {0, 1}
+
+
 @pytest.mark.plain
 def test_magnitudes_are_the_same_for_a_constant_and_a_traced_level():
     def draw(level):
