@@ -15,7 +15,7 @@ from jaxgpu._ops.borders import TRIM
 from jaxgpu._ops.levels import Levels
 from jaxgpu._ops.resize import bind_resize
 from jaxgpu._ops.sample import bind_warp
-from jaxgpu._ops.ties import break_ties, rounding_error
+from jaxgpu._ops.ties import break_ties, settled_box
 
 
 class Motion(enum.IntEnum):
@@ -44,7 +44,7 @@ def resample(
     # Whole pixels have no ties, and the warp has a kernel that copies them.
     only_copies = nearest and motion == Motion.WHOLE_PIXELS
     if motion <= Motion.ALONG_AXES and border == "constant" and not only_copies:
-        box = _settled_box(backward, size, nearest)
+        box = settled_box(*source_box(backward, size[::-1]), nearest)
         return bind_resize(x, box, np.False_, levels, **options)
     arguments.check_choice("method, with this geometry and border,", method, point_sampling.METHODS)
     if nearest and not only_copies:
@@ -59,16 +59,3 @@ def source_box(backward: jax.Array, extents: Any) -> tuple[jax.Array, jax.Array]
     start = backward[..., :2, 2]
     scale = jnp.where(np.array([True, False]), backward[..., :2, 0], backward[..., :2, 1])
     return start, start + scale * jnp.asarray(extents)
-
-
-def _settled_box(backward: jax.Array, size: tuple[int, ...], nearest: bool) -> jax.Array:
-    """The source's box, with those ends whole again that were so before rounding.
-
-    `resize` is exact for such a box. For `nearest`, other ends move on as in `break_ties`.
-    """
-    start, end = source_box(backward, size[::-1])
-    error = rounding_error(abs(start) + abs(end - start))
-    offsets = [jax.lax.stop_gradient(jnp.round(each) - each) for each in (start, end)]
-    is_whole = jnp.maximum(*map(abs, offsets)) <= 2 * error
-    to_start, to_end = (jnp.where(is_whole, each, error if nearest else 0) for each in offsets)
-    return jnp.concatenate([start + to_start, end + to_end], axis=-1)

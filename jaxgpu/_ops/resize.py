@@ -22,10 +22,12 @@ from jaxgpu._core.handlers import Handlers, gradient_threads
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand
 from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.rounding import computed_once
 from jaxgpu._core.spec import GradientSpec, OpSpec
 from jaxgpu._ops import borders, separable
 from jaxgpu._ops.levels import Levels, as_levels, normalized_gradient, saturates, to_result
 from jaxgpu._ops.taps import METHODS, Span, box_filter, canonical_filter
+from jaxgpu._ops.ties import settled_box
 
 FITS = ("stretch", "pad", "crop")
 
@@ -52,7 +54,8 @@ def resize(
             every dtype.
         antialias: Whether to widen the filter when shrinking. `nearest` and `area` ignore it.
         fit: `stretch`; `pad`, to keep the aspect ratio and surround the image with `fill`; or
-            `crop`, to keep it and cover the result. Both centre the image.
+            `crop`, to keep it and cover the result. Both centre the image. `pad` rounds the
+            picture's size and offset down to whole pixels, and keeps at least one.
         fill: A scalar or `[..., C]`, in the input's scale.
         mean: A scalar or `[..., C]` in the 0..1 scale, subtracted last. Integer pixels saturate
             before that.
@@ -119,16 +122,38 @@ def _filter_options(size: Any, method: Method, antialias: bool) -> dict[str, Any
 
 def fitted_box(height: jax.Array, width: jax.Array, size: tuple[int, ...], fit: str) -> jax.Array:
     """The box of an image that a result of `size` shows."""
-    extra_y = extra_x = jnp.zeros_like(height)
-    if fit != "stretch":
-        # How much taller or wider the box must be, to have the result's aspect ratio.
-        rows, columns = (jnp.maximum(jnp.asarray(side), 1).astype(height.dtype) for side in size)
-        limit = jnp.maximum if fit == "pad" else jnp.minimum
+    rows, columns = (jnp.maximum(jnp.asarray(side), 1).astype(height.dtype) for side in size)
+    if fit == "pad":
+        top, bottom = _padded_span(height, rows, _scaled_side(height, columns, width, rows))
+        left, right = _padded_span(width, columns, _scaled_side(width, rows, height, columns))
+        return jnp.stack([left, top, right, bottom], axis=-1)
+    cut_y = cut_x = jnp.zeros_like(height)
+    if fit == "crop":
+        # How much shorter or narrower the box must be, to have the result's aspect ratio.
         excess = width * rows - height * columns
-        extra_y, extra_x = (
-            matrices.divide(limit(e, 0), n) / 2 for e, n in ((excess, columns), (-excess, rows))
+        cut_y, cut_x = (
+            matrices.divide(jnp.maximum(e, 0), n) / 2
+            for e, n in ((-excess, columns), (excess, rows))
         )
-    return jnp.stack([-extra_x, -extra_y, width + extra_x, height + extra_y], axis=-1)
+    return jnp.stack([cut_x, cut_y, width - cut_x, height - cut_y], axis=-1)
+
+
+def _scaled_side(side: jax.Array, new: jax.Array, old: jax.Array, most: jax.Array) -> jax.Array:
+    """`side * new // old` of whole floats, exactly, and limited to 1..`most`."""
+    old = jnp.maximum(old, 1)
+    # The product may overflow int32. An estimate leaves a remainder that is small, and so is exact
+    # in wrapping arithmetic. Any estimate that is near gives the same quotient.
+    estimate = computed_once(jnp.minimum(side * new / old, 2 * most + 2))
+    a, b, divisor, near = (each.astype("int32") for each in (side, new, old, estimate))
+    quotient = (near + (a * b - near * divisor) // divisor).astype(side.dtype)
+    return jnp.where(estimate > most + 1, most, jnp.clip(quotient, 1, most))
+
+
+def _padded_span(side: jax.Array, count: jax.Array, picture: jax.Array) -> list[jax.Array]:
+    """The source's span for `count` outputs, of which the middle `picture` show its `side`."""
+    before = jnp.floor((count - picture) / 2)
+    before, after = (matrices.divide(n * side, picture) for n in (before, count - picture - before))
+    return [-before, side + after]
 
 
 @jitted(static=("fit", "size", "method", "antialias"))
@@ -136,6 +161,8 @@ def _resize(x: Batch, levels: Levels, *, fit: str, **options: Any) -> jax.Array:
     dtype = dtypes.compute_dtype(x.dtype, levels.dtype)
     height, width = (jnp.asarray(side).astype(dtype) for side in x.extents())
     box = fitted_box(height, width, options["size"], fit)
+    if options["method"] == "nearest":
+        box = settled_box(box[..., :2], box[..., 2:], nearest=True)
     return bind_resize(x, box, np.False_, levels, **options)
 
 

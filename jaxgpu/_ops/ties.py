@@ -37,3 +37,15 @@ def break_ties(backward: jax.Array, extents: Any) -> jax.Array:
     error = rounding_error(source_reach(backward, extents))
     by_row = jnp.pad(error, [(0, 0)] * (error.ndim - 1) + [(0, 1)])
     return backward + by_row[..., None] * backward[..., -1:, :]
+
+
+def settled_box(start: jax.Array, end: jax.Array, nearest: bool) -> jax.Array:
+    """The box between two computed corners, with those ends whole again that were so exactly.
+
+    `resize` is exact for such a box. For `nearest`, other ends move on as in `break_ties`.
+    """
+    error = rounding_error(abs(start) + abs(end - start))
+    offsets = [jax.lax.stop_gradient(jnp.round(each) - each) for each in (start, end)]
+    is_whole = jnp.maximum(*map(abs, offsets)) <= 2 * error
+    to_start, to_end = (jnp.where(is_whole, each, error if nearest else 0) for each in offsets)
+    return jnp.concatenate([start + to_start, end + to_end], axis=-1)

@@ -240,6 +240,32 @@ def test_nearest_takes_the_columns_of_resize(rng):
             np.testing.assert_array_equal(got[:, 0], expected)
 
 
+@pytest.mark.parametrize("method", ["nearest", "linear"])
+def test_a_letterbox_is_whole_pixels(rng, method):
+    sizes = np.array([(2, 600), (400, 600), (600, 1), (300, 300), *rng.integers(1, 600, (12, 2))])
+    numbers = np.tile(np.arange(600 * 600, dtype="float32").reshape(600, 600), (16, 1, 1))
+    batch = jg.Padded(numbers[..., None], sizes)
+    got = np.asarray(jg.resize(batch, (224, 224), method=method, fit="pad", fill=-1))[..., 0]
+    geometry = Geometry.of(batch).resize((224, 224), fit="pad")
+    masks = np.asarray(geometry.mask(numbers, fill=-1))
+    boxes, _ = geometry.boxes([[0, 0, 600, 600]])
+    np.testing.assert_array_equal(masks < 0, got < 0)
+    assert [hull(each >= 0)[1::2].tolist() for each in got[:2]] == [[111, 112], [37, 186]]
+    for size, own, mask, (box,) in zip(sizes, got, masks, np.asarray(boxes), strict=True):
+        picture = np.maximum(size * 224 // size.max(), 1)
+        corner = (224 - picture) // 2
+        expected = np.r_[corner[::-1], (corner + picture)[::-1]]
+        assert hull(own >= 0).tolist() == expected.tolist()
+        np.testing.assert_allclose(box, expected, atol=1e-3)
+        if method == "nearest":
+            y, x = (
+                (2 * np.arange(n) + 1) * side // (2 * n)
+                for n, side in zip(picture, size, strict=True)
+            )
+            np.testing.assert_array_equal(own[own >= 0], numbers[0][np.ix_(y, x)].ravel())
+            np.testing.assert_array_equal(mask, own)
+
+
 def test_extra_leading_axes_are_instances(rng):
     masks, flags = noise(rng, (2, 2, 3, 4), "uint8"), [True, False]
     expected = np.stack([masks[0, ..., ::-1], masks[1]])
