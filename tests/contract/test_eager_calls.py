@@ -138,7 +138,7 @@ def test_plain_levels_are_one_constant_under_jit():
     """To stack the fill, the means and the stds on the device would take a launch."""
     numbers = {"fill": 9, "mean": (0.4, 0.5, 0.6), "std": 0.2}
     assert has_constant("3x3", lambda x: jg.resize(x, (4, 4), **numbers), X)
-    assert has_constant("1x1", lambda x: jg.crop_resize(x, BOXES[0], (4, 4), fill=9), X)
+    assert "f32[1,1,1]" in str(jax.make_jaxpr(lambda x: jg.resize(x, (4, 4), fill=9))(X))
     assert has_constant("3x3", lambda x, g: jg.apply(x, g, **numbers), X, turned())
     assert not has_constant(
         "3x3", lambda x, s: jg.resize(x, (4, 4), **numbers | {"std": s}), X, 0.2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.plain
+pytestmark = pytest.mark.mock
 
 ROOT = Path(__file__).parents[2]
 CORE = [ROOT / f"ffi/exchange/{name}.cc" for name in ("fences", "markers", "pins", "release_queue")]

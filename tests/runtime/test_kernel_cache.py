@@ -40,8 +40,7 @@ def cache(first_cache, tmp_path):
     return shutil.copytree(first_cache, tmp_path / "cache")
 
 
-@pytest.mark.built
-@pytest.mark.plain
+@pytest.mark.mock
 class TestOnDisk:
     def test_a_second_process_compiles_nothing(self, cache):
         assert [path.suffix for path in cache.iterdir()] == [".kernel"]

@@ -10,8 +10,6 @@ import pytest
 from emulated_process import run
 from jaxgpu._core import native
 
-pytestmark = pytest.mark.plain
-
 # Prints each warning, whether a program for CUDA holds a kernel, and the self-check.
 REPORT = """
     import jaxgpu as jg, jaxgpu.__main__
@@ -37,6 +35,7 @@ def assert_falls_back(report, cause_and_cure):
     assert f"CUDA kernels: not active. {warning}" in report
 
 
+@pytest.mark.plain
 def test_self_check():
     report = subprocess.run(
         [sys.executable, "-P", "-m", "jaxgpu"], capture_output=True, text=True, check=True
@@ -47,7 +46,7 @@ def test_self_check():
     assert ("CUDA kernels: active" in report) == active
 
 
-@pytest.mark.built
+@pytest.mark.mock
 @pytest.mark.parametrize("driver, nvrtc, card", [(12000, 12090, 70), (13000, 12040, 90)])
 def test_a_driver_takes_any_nvrtc_up_to_its_own_major_version(driver, nvrtc, card):
     machine = {"DRIVER_VERSION": driver, "NVRTC_VERSION": nvrtc, "ARCHITECTURE": card}
@@ -56,7 +55,7 @@ def test_a_driver_takes_any_nvrtc_up_to_its_own_major_version(driver, nvrtc, car
     assert f"driver: CUDA {driver // 1000}.0" in report
 
 
-@pytest.mark.built
+@pytest.mark.mock
 @pytest.mark.parametrize(
     "machine, cause_and_cure",
     [
@@ -73,7 +72,7 @@ def test_an_unusable_machine_gets_plain_jax_and_one_warning(machine, cause_and_c
     assert_falls_back(report, cause_and_cure)
 
 
-@pytest.mark.built
+@pytest.mark.mock
 def test_missing_nvrtc():
     hide = """
     import cuda.pathfinder
@@ -84,7 +83,7 @@ def test_missing_nvrtc():
     assert_falls_back(report, r"NVRTC, .* was not found.*jax\[cuda12\]")
 
 
-@pytest.mark.built
+@pytest.mark.mock
 @pytest.mark.parametrize("version", [0, 999], ids=["too old", "too new"])
 def test_handlers_of_an_ffi_version_that_xla_refuses(version):
     """The refusal is XLA's own. The handlers that it is shown claim that version."""
@@ -101,6 +100,7 @@ def test_handlers_of_an_ffi_version_that_xla_refuses(version):
     assert_falls_back(report, rf"does not accept the FFI version.*\(0\.{version}\).*Upgrade jaxgpu")
 
 
+@pytest.mark.plain
 def test_a_source_tree_with_no_compiled_module():
     hide = "\n    import sys; sys.modules['jaxgpu._native'] = None"
     assert_falls_back(run(hide + REPORT), "no compiled module.*pip install -e")
