@@ -20,15 +20,16 @@ struct Widening {
   }
 };
 
-// Returns the filter of the target's pixel at `centre`, whose source is `point`.
+// Returns the filter of the target's pixel at `row` and `x`, whose source is `point`.
 template <int kDims>
 __device__ __forceinline__ Widening<kDims> widening_at(const SamplingParams& p,
                                                        const Mapping<kDims>& mapping,
-                                                       Values<int, kDims> extent,
-                                                       Point<kDims> centre, Point<kDims> point) {
+                                                       Values<int, kDims> extent, int row, int x,
+                                                       Point<kDims> point) {
   constexpr float kSparseWidth = 16, kMaxOverlap = 16;
   constexpr int kMinDenseWidth = 64, kMaxDenseWidth = kDims == 2 ? 1 << 13 : 1 << 8;
   if (!p.antialias) return {};
+  const Point<kDims> centre = pixel_centre<kDims>(p, row, x);
   Widening<kDims> widening = {mapping.shrink_factors(centre, point)};
   if (widening.widest() <= kSparseWidth) return widening;
 

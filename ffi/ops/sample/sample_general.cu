@@ -71,7 +71,7 @@ __global__ __launch_bounds__(kThreads, (kMinBlocksPerSm<Sampler, kDims>)) void s
     if (i < valid_rows) {
       const Point<kDims> point = locator.template column<1>(top + i, x, plan.width)[0];
       const Widening<kDims> widening =
-          widening_at(p, locator.mapping, view.extent, pixel_centre<kDims>(p, top + i, x), point);
+          widening_at(p, locator.mapping, view.extent, top + i, x, point);
       value[0] = Sampler::sample_with_border(p, view, point, widening, *fill);
       Sampler::normalize(p, fill, value);
     }

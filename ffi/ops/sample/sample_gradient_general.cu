@@ -116,8 +116,7 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
 
         const Widening<kDims> widening =
             kLinear ? Widening<kDims>{}
-                    : widening_at(p, locator.mapping, view.extent,
-                                  pixel_centre<kDims>(p, top + i, x), point);
+                    : widening_at(p, locator.mapping, view.extent, top + i, x, point);
         const InteriorTaps<kDims> interior(view, point);
         bool has_source = true;
         if (kLinear && interior.inside) {

@@ -67,9 +67,10 @@ __device__ __forceinline__ void antialias_tile(const SamplingParams& p, const Ti
     for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
       typename Sampler::Value value[1] = {};
       if (!p.keep_size || (tile.x + x < image.width && tile.y + y < image.height)) {
-        const Point<2> centre = pixel_centre<2>(p, tile.y + y, tile.x + x), point = mapping(centre);
+        const Point<2> point = mapping(pixel_centre<2>(p, tile.y + y, tile.x + x));
         value[0] = sample_antialiased_linear<typename Sampler::Element>(
-            p, view, point, widening_at(p, mapping, view.extent, centre, point), *fill);
+            p, view, point, widening_at(p, mapping, view.extent, tile.y + y, tile.x + x, point),
+            *fill);
 #pragma unroll
         for (float& each : value[0].value)
           each *= kSumGain<typename Sampler::Element> / Sampler::kUnit;
