@@ -81,7 +81,9 @@ def _widened_axis(
     if border == borders.TRIM and method != "cubic-pytorch":
         first, last = jnp.maximum(first, -base), jnp.minimum(last, extent - 1 - base)
     touches = _touches(base + first, base + last, extent, border)
-    first -= jax.lax.rem(first, stride)
+    # Taps lie at multiples of the stride, so that they do not jump as the point moves.
+    phase = jax.lax.rem(whole, stride.astype(whole.dtype)).astype("int32")
+    first += -(phase + first) % stride
     count = jax.lax.div(last - first, stride) + 1
     return _WidenedAxis(base, fraction, width, stride, first, count), touches
 

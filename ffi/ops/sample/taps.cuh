@@ -125,8 +125,10 @@ class WideTaps {
     any_inside =
         border_ != Border::kConstant || (whole_ + first_ + count_ > 0 && whole_ + first_ < extent);
     if (stride > 1) {
-      const int last = first_ + count_ - 1;
-      first_ -= first_ % stride, count_ = (last - first_) / stride + 1;
+      // Taps lie at multiples of the stride, so that they do not jump as the point moves.
+      const int past = (static_cast<int>(fmodf(whole, stride)) + first_) % stride;
+      const int skipped = past > 0 ? stride - past : -past;
+      first_ += skipped, count_ = (count_ - 1 - skipped) / stride + 1;
     }
 #pragma unroll 1
     for (int i = 0; i < count_; ++i) total_ += weigh(i);

@@ -51,6 +51,9 @@ int cuDeviceGetCount(int* count) { return *count = 4, kSuccess; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, kSuccess; }
 int cuCtxGetDevice(int* device) { return *device = handler_call.device, kSuccess; }
 
+// No host memory is page-locked, and that leaves the attributes as they are.
+int cuPointerGetAttributes(unsigned, const int*, void**, void*) { return kSuccess; }
+
 int cuCtxGetCurrent(void** context) {
   *context = reinterpret_cast<void*>(handler_call.device + 1L);
   return kSuccess;
