@@ -65,8 +65,10 @@ def widenings(
         # Under `trim`, taps stop at the image's edge.
         spanned = jnp.minimum(width, extent) if border == TRIM else width
         excess = computed_once(spanned / jnp.where(tiles, dense_width, _SPARSE_WIDTH))
-        # An odd stride does not lock on to a checkerboard. With 0.49, round widths are no ties.
-        results.append(Widening(width, 2 * (excess / 2 + 0.49).astype("int32") + 1))
+        # Strides of 1, 3, 5, 9, 17 and so on seldom depend on rounding, and being odd do not lock
+        # on to a checkerboard. The factor keeps round widths away from the steps between them.
+        bits = 32 - jax.lax.clz((0.98 * excess).astype("int32"))
+        results.append(Widening(width, 1 << bits | 1))
     return results
 
 

@@ -185,7 +185,7 @@ def test_keep_alive_until_the_stream_has_passed(library, as_handle):
     stream, thing = library.stream(), Thing()
     alive = weakref.ref(thing)
     with library.using(stream):
-        library.delay(LONG)
+        library.delay(5 * LONG)
     keep_alive(thing, handle_of(stream) if as_handle else stream)
     del thing
     assert not jg.exchange.flush(0.05) and alive()

@@ -41,7 +41,8 @@ __device__ __forceinline__ Widening<kDims> widening_at(const SamplingParams& p,
     const float width = widening.widths[a];
     const float spanned = p.border == Border::kTrim ? fminf(width, extent[a]) : width;
     const float limit = tiles ? clamp(extent[a], kMinDenseWidth, kMaxDenseWidth) : kSparseWidth;
-    widening.strides[a] = 2 * static_cast<int>(__fdividef(spanned, 2 * limit) + 0.49f) + 1;
+    widening.strides[a] =
+        1 << (32 - __clz(static_cast<int>(0.98f * __fdividef(spanned, limit)))) | 1;
   }
   return widening;
 }
