@@ -77,7 +77,8 @@ def test_the_definition_runs_beside_the_kernels():
 def test_the_callback_of_platforms_other_than_the_cpu(monkeypatch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
     batch, images = mixed(shards=2)
-    assert "xla_ffi_python_cpu_callback" in plain(lowered_text, jg.decode, [batch], "cpu")
+    program = plain(jax.jit(jg.decode).lower, batch).as_text()
+    assert f"xla_ffi_python_{jax.default_backend()}_callback" in program
     assert_same_images(images_of(plain(jg.decode, batch)), images)
 
 

@@ -116,5 +116,5 @@ def test_a_packed_batch_exports_with_a_symbolic_batch_and_capacity(rng):
     leaves = jax.tree.leaves(jg.Packed.from_list(images))
     shapes = jax.export.symbolic_args_specs(leaves, ["1, capacity, 1", "b, 2", "b"])
     resize = jax.jit(lambda *leaves: jg.resize(jg.Packed(*leaves), (4, 5)))
-    got = jax.export.export(resize)(*shapes).call(*leaves)
+    got = jax.export.export(resize, platforms=["cpu"])(*shapes).call(*leaves)
     assert_matches(got, np.stack([pillow_resize(image, (4, 5)) for image in images]), 1e-4)
