@@ -23,7 +23,8 @@ struct TapWeight {
   }
 };
 
-// The filter of a method, stretched by `width` for antialiasing. Method::kNearest has none.
+// The filter of a method, stretched by `width` for antialiasing. Method::kNearest has one tap, at
+// distance 0, where the linear filter serves.
 class FilterShape {
  public:
   FilterShape() = default;
@@ -50,7 +51,7 @@ class FilterShape {
   template <bool kForResizing = true, class Body>
   __device__ __forceinline__ void with_weight_function(Body body) const {
     const float k = parameter_;
-    if (method_ == Method::kLinear) {
+    if (method_ <= Method::kLinear) {
       body([this](float d) { return linear(d); });
     } else if (!kForResizing || method_ <= Method::kCubicPytorch) {
       const float a = cubic_a();
@@ -61,10 +62,12 @@ class FilterShape {
     } else if (method_ == Method::kArea) {
       body([=](float d) { return fmaxf(fminf(d + 0.5f, k) - fmaxf(d - 0.5f, -k), 0); });
     } else {
-      const float radius = radius_of(method_), gain = radius / (kPi * kPi), shrink = 1 / radius;
+      const float radius = radius_of(method_), shrink = reciprocal(radius);
       body([=](float d) {
-        const float x = fminf(fabsf(d) * k, radius);
-        return x < kNearZero ? 1 : __fdividef(gain * sinpif(x) * sinpif(x * shrink), x * x);
+        // sin(pi x) is sin(pi rest), with the other sign if `whole` is odd.
+        const float x = fminf(fabsf(d) * k, radius), whole = rintf(x), rest = x - whole;
+        const float decay = whole == 0 ? 1 : rest * reciprocal(x);
+        return sinc(x * shrink) * sinc(rest) * (static_cast<int>(whole) & 1 ? -decay : decay);
       });
     }
   }
@@ -93,6 +96,17 @@ class FilterShape {
 
  private:
   static constexpr float kPi = 3.14159265f, kNearZero = 1e-3f;
+
+  // sin(pi x) / (pi x) for x from -1 to 1, by a least-squares fit that is within 4e-9 of it.
+  __device__ static float sinc(float x) {
+    constexpr float kCoefficients[] = {0.00219011679f, -0.0239376873f, 0.166807353f, -0.644933999f,
+                                       1};
+    const float square = x * x;
+    float sum = -0.000125825653f;
+#pragma unroll
+    for (const float coefficient : kCoefficients) sum = fmaf(sum, square, coefficient);
+    return fmaf(-square, sum, sum);
+  }
 
   __device__ float cubic_a() const { return method_ == Method::kCubic ? -0.5f : -0.75f; }
 

@@ -39,6 +39,8 @@ FITS = ("stretch", "pad", "crop")
 _MAX_SCRATCH, _MIN_SOURCE_FOR_SCRATCH = 2**20, 2**16
 # Source elements for each float of scratch. With fewer, the partial sums would cost too much.
 _SOURCE_PER_SCRATCH = 64
+# Fewer partial results than this do not repay the launch that adds them up.
+_MIN_SPLITS = 4
 
 
 def resize(
@@ -317,7 +319,7 @@ def _scratch(
     if not all(isinstance(n, int) and n for n in (source, result, samples)):
         return []
     floats = min(source // _SOURCE_PER_SCRATCH, _MAX_SCRATCH // samples)
-    is_useful = source >= _MIN_SOURCE_FOR_SCRATCH and floats >= 2 * result
+    is_useful = source >= _MIN_SOURCE_FOR_SCRATCH and floats >= _MIN_SPLITS * result
     return [jax.ShapeDtypeStruct((floats,), np.float32)] if is_useful else []
 
 

@@ -68,6 +68,8 @@ def assert_is_product(rng, family, call, x, down, across):
         ("float32", (70, 5, 6, 70), (3, 4), "linear"),
         ("float32", (1, 6, 5, 1030), (4, 7), "linear"),
         ("float16", (3, 40, 40, 36), (1, 1), "linear"),
+        # Vectors of channels whose taps take several chunks, and tiles shorter than a pass.
+        ("float32", (1, 400, 2500, 4), (7, 30), "lanczos3"),
         # The gradient of an enlargement has the splits.
         ("float32", (1, 2, 3, 2), (300, 500), "cubic"),
         # Tall tiles, and several teams and rounds of samples.
@@ -101,6 +103,14 @@ def test_blurring(rng, dtype, shape, sigma, border):
     )
     call = functools.partial(jg.gaussian_blur, sigma=sigma, border=border)
     assert_is_product(rng, "blur", call, noise(rng, shape, dtype), down, across)
+
+
+@pytest.mark.parametrize("method", ["linear", "lanczos5"])
+def test_a_large_shrink_without_antialiasing_skips_rows(rng, method):
+    x = noise(rng, (2, 700, 90, 2))
+    expected = jax.image.resize(x, (2, 19, 7, 2), method, antialias=False)
+    call = functools.partial(jg.resize, size=(19, 7), method=method, antialias=False)
+    assert_matches(run_on("resize_strips", call, x), np.float64(expected), 1e-4)
 
 
 def test_a_far_zoom_is_a_small_picture_amid_fill(rng):

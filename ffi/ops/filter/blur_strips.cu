@@ -5,10 +5,10 @@
 
 namespace jaxgpu {
 
-template <class T, class Result>
+template <class T, class Result, int kChannels>
 __global__ __maxnreg__(StripsPolicy::kRegisters) void blur_strips(
     const __grid_constant__ BlurParams p, const __grid_constant__ StripsPlan plan) {
-  filter_strips<T, Result, GaussianFilter>(p, plan, [](uint32_t) { return true; });
+  filter_strips<T, Result, kChannels, GaussianFilter>(p, plan, [](uint32_t) { return true; });
 }
 
 }  // namespace jaxgpu

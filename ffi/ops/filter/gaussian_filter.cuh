@@ -9,9 +9,11 @@ namespace jaxgpu {
 class GaussianFilter {
  public:
   static constexpr int kParameters = 1;
+  static constexpr bool kIsUniform = true;
   int extent;
   Border border;
 
+  GaussianFilter() = default;
   __device__ __forceinline__ GaussianFilter(const BlurParams& p, uint32_t sample, int axis,
                                             int extent)
       : extent(extent), border(p.border) {
@@ -36,11 +38,11 @@ class GaussianFilter {
 
   template <class Body>
   __device__ __forceinline__ void with_weight_function(Body body) const {
-    body([&](float d) { return exp2f(exponent_ * d * d); });
+    body([&](float d) { return weight_at(d); });
   }
 
   __device__ TapWeight weigh(float d) const {
-    const float value = exp2f(exponent_ * d * d);
+    const float value = weight_at(d);
     return {value, 0, __fdividef(value * d * d, sigma_ * sigma_ * sigma_)};
   }
 
@@ -50,6 +52,17 @@ class GaussianFilter {
   }
 
  private:
+  // exp2f would spend as much again on results too small to be normal numbers.
+  __device__ __forceinline__ float weight_at(float distance) const {
+    float power = exponent_ * distance * distance;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+#else
+    return exp2f(power);
+#endif
+  }
+
   int radius_;
   float sigma_, exponent_;
 };

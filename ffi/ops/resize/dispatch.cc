@@ -28,25 +28,27 @@ Estimates estimate_taps(const ResizeParams& p) {
 
 // ---- resize_strips
 
-void launch_general(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
-  auto [grid, plan] =
-      plan_strips(Product::kForward, p.source, p.target, estimate_taps(p).horizontal);
+// Resizes the samples that the fast kernel `before` has left, or all of them if there was none.
+void launch_strips(const FastKernel& before, const ResizeParams& p, const Gpu& gpu) {
+  // What a fast kernel leaves is few samples and large ones, if any.
+  constexpr float kLargeScale = 16;
+  const bool is_rest = before.name != FastKernel::kNone;
+  auto [grid, plan] = plan_strips(Product::kForward, p.source, p.target,
+                                  is_rest ? taps_at(p, kLargeScale) : estimate_taps(p).horizontal,
+                                  StripsPolicy::kResizeRegisters);
   if (grid.blocks == 0) return;
+  if (is_rest) plan.blocks_per_sample = plan.team_blocks;
   const int64_t elements = p.target.pixels() / p.target.samples * p.target.format.channels;
   plan.partial_sums = p.scratch;
   plan.max_splits = clamp<int64_t>(p.scratch_per_sample / elements, 1, StripsPolicy::kMaxSplits);
-  const std::string name = strips_instance(kernel, p.source, p.target);
-  gpu.launch(name, grid, p, plan, FastKernel{});
+  const std::string name = strips_instance("resize_strips", p.source, p.target);
+  gpu.launch(name, grid, p, plan, before);
   plan.adds_splits = true;
-  if (plan.max_splits > 1) gpu.launch(name, grid, p, plan, FastKernel{});
+  if (plan.max_splits > 1) gpu.launch(name, grid, p, plan, before);
 }
 
-// Resizes the samples that the fast kernel has left. They are few and large, if there are any.
-void launch_for_the_rest(const FastKernel& before, const ResizeParams& p, const Gpu& gpu) {
-  constexpr float kLargeScale = 16;
-  auto [grid, plan] = plan_strips(Product::kForward, p.source, p.target, taps_at(p, kLargeScale));
-  plan.blocks_per_sample = plan.team_blocks;
-  gpu.launch(strips_instance("resize_strips", p.source, p.target), grid, p, plan, before);
+void launch_general(const char*, const ResizeParams& p, const Gpu& gpu) {
+  launch_strips({}, p, gpu);
 }
 
 // ---- resize_enlarge
@@ -86,7 +88,7 @@ void launch_enlarge(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
                stage_bytes(4, Policy::kMaxScale))};
   const Grid grid = {plan.tiling.count(), threads, plan.stage + loaded_bytes(1, plan.stage_bytes)};
   gpu.launch(instance(kernel, element_type(p.source.format.type)), grid, p, plan);
-  launch_for_the_rest({FastKernel::kEnlarge}, p, gpu);
+  launch_strips({FastKernel::kEnlarge}, p, gpu);
 }
 
 // ---- resize_columns
@@ -155,7 +157,7 @@ void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
                       p.saturates()),
              {plan.tiling.count(), tile.width, bytes}, p, plan);
   if (!p.is_inside || p.source.is_packed() || needed > kSharedLimit)
-    launch_for_the_rest({FastKernel::kColumns, tile, bytes}, p, gpu);
+    launch_strips({FastKernel::kColumns, tile, bytes}, p, gpu);
 }
 
 // ---- The gradient, and the tables

@@ -18,9 +18,11 @@ __device__ inline Method linear_or_area(const ResizeParams& p) {
 class ResizeFilter {
  public:
   static constexpr int kParameters = 2;
+  static constexpr bool kIsUniform = false;
   int extent;
   Border border;
 
+  ResizeFilter() = default;
   __device__ __forceinline__ ResizeFilter(const ResizeParams& p, uint32_t sample, int axis,
                                           int extent)
       : ResizeFilter(p, sample, axis, extent, p.method) {}

@@ -7,11 +7,11 @@
 
 namespace jaxgpu {
 
-template <class T, class Result>
-__global__ __maxnreg__(StripsPolicy::kRegisters) void resize_strips(
+template <class T, class Result, int kChannels>
+__global__ __maxnreg__(StripsPolicy::kResizeRegisters) void resize_strips(
     const __grid_constant__ ResizeParams p, const __grid_constant__ StripsPlan plan,
     const __grid_constant__ FastKernel before) {
-  filter_strips<T, Result, ResizeFilter>(
+  filter_strips<T, Result, kChannels, ResizeFilter>(
       p, plan, [&](uint32_t sample) { return !has_taken(before, p, sample); });
 }
 

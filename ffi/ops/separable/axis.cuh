@@ -16,6 +16,7 @@ struct Axis {
   // The inputs from one output to the next, and those that one output reads.
   float scale, taps;
 
+  Axis() = default;
   __device__ __forceinline__ explicit Axis(const Filter& filter)
       : filter(filter), live(filter.live()) {
     constexpr float kSmallestScale = 0x1p-24f;

@@ -9,10 +9,9 @@
 namespace jaxgpu {
 
 template <class T, class Params>
-__device__ __forceinline__ float to_result(const Params& p, const OutputTransform& transform,
-                                           float value) {
+__device__ __forceinline__ float to_result(const Params& p, Scaling scaling, float value) {
   if (std::is_integral_v<T> && p.saturates()) value = saturate(value, full_scale(kPixelType<T>));
-  return fmaf(value, transform.gain, transform.bias);
+  return fmaf(value, scaling.gain, scaling.bias);
 }
 
 // The scratch as a batch of float32 results, with `max_splits` of them for each sample.
@@ -23,44 +22,52 @@ __device__ inline Target partial_results(const Target& target, const StripsPlan&
           {PixelType::kFloat32, sizeof(float), target.format.channels}};
 }
 
-// Stores adjacent channels of a pixel in some rows of a sample.
-template <class Result, int kCount>
-__device__ __forceinline__ void store_columns(const Target& target, int sample, Interval rows,
-                                              int x, int channel,
-                                              const Values<Column, kCount>& columns) {
-  uint8_t* to = target.at(sample, rows.begin, x) + channel * sizeof(Result);
+// Stores what lies in `rows` and `pixels` of a Column of each pixel, which begins at `channel`.
+template <class Result, int kChannels, int kPixels>
+__device__ __forceinline__ void store_results(const Target& target, int sample, Interval rows,
+                                              Interval pixels, int channel,
+                                              const Values<Column, kPixels>& columns) {
+  uint8_t* row = target.at(sample, rows.begin, pixels.begin) + channel * sizeof(Result);
+  const uint32_t pixel_bytes = target.format.channels * sizeof(Result);
 #pragma unroll
-  for (int r = 0; r < kPassRows; ++r, to += target.pitch()) {
-    Elements<Result, kCount> row;
+  for (int r = 0; r < kPassRows / kChannels; ++r, row += target.pitch()) {
+    uint8_t* to = row;
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) row.values[e] = downcast<Result>(columns[e][r]);
-    if (r < rows.size()) *reinterpret_cast<decltype(row)*>(to) = row;
+    for (int i = 0; i < kPixels; ++i, to += pixel_bytes) {
+      Elements<Result, kChannels> elements;
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c)
+        elements.values[c] = downcast<Result>(columns[i][r * kChannels + c]);
+      if (r < rows.size() && (i == 0 || i < pixels.size()))
+        *reinterpret_cast<decltype(elements)*>(to) = elements;
+    }
   }
 }
 
-template <class T, class Result, class Filter, class Params>
+template <class T, class Result, int kChannels, class Filter, class Params>
 __device__ __forceinline__ void filter_tile(const Params& p, const StripsPlan& plan) {
   const auto& job = StripTables<Filter, Product::kForward>::get().job;
   const auto transform_of = [&](int channel) {
     return output_transform_for_sums(p, job.sample, channel, 1);
   };
-  const auto write = [&]<int kCount>(Interval rows, int x, int channel,
-                                     Values<Column, kCount>& columns,
-                                     const OutputTransform* transforms) {
-    if (job.partition.split_count() > 1) {
-      return store_columns<float>(partial_results(p.target, plan),
-                                  job.sample * plan.max_splits + job.split, rows, x, channel,
-                                  columns);
+  const bool is_split = job.partition.split_count() > 1;
+  const int sample = job.sample;
+  const auto write = [&](Interval rows, Interval pixels, int channel, auto columns,
+                         const Values<Scaling, kChannels>& scalings) {
+    if (is_split) {
+      return store_results<float, kChannels>(partial_results(p.target, plan),
+                                             sample * plan.max_splits + job.split, rows, pixels,
+                                             channel, columns);
     }
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) {
-      const OutputTransform transform = transforms[e];
+    for (Column& column : columns.value) {
 #pragma unroll
-      for (float& value : columns[e].value) value = to_result<T>(p, transform, value);
+      for (int i = 0; i < kPassRows; ++i)
+        column[i] = to_result<T>(p, scalings[i % kChannels], column[i]);
     }
-    store_columns<Result>(p.target, job.sample, rows, x, channel, columns);
+    store_results<Result, kChannels>(p.target, sample, rows, pixels, channel, columns);
   };
-  Strip<T, Filter, Product::kForward>(plan, job.source, p.source.format.channels)
+  Strip<T, kChannels, Filter, Product::kForward>(plan, job.source, p.source.format.channels)
       .filter(transform_of, write);
 }
 
@@ -83,19 +90,19 @@ __device__ __forceinline__ void finish_band(const Params& p, const StripsPlan& p
 #pragma unroll 8
       for (int left = job.partition.split_count(); left > 0; --left, from += stride)
         sum += reinterpret_cast<const float*>(from)[channel];
-      value = to_result<T>(p, transform, sum);
+      value = to_result<T>(p, {transform.gain, transform.bias}, sum);
     }
     reinterpret_cast<Result*>(p.target.at(job.sample, y, x))[channel] = downcast<Result>(value);
   }
 }
 
-template <class T, class Result, class Filter, class Params, class IsWanted>
+template <class T, class Result, int kChannels, class Filter, class Params, class IsWanted>
 __device__ __forceinline__ void filter_strips(const Params& p, const StripsPlan& plan,
                                               IsWanted is_wanted) {
   auto& job = StripTables<Filter, Product::kForward>::get().job;
   for_each_job(p, plan, job, is_wanted, [&] {
     if (job.is_band) return finish_band<T, Result>(p, plan, job);
-    filter_tile<T, Result, Filter>(p, plan);
+    filter_tile<T, Result, kChannels, Filter>(p, plan);
   });
 }
 

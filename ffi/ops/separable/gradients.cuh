@@ -20,7 +20,7 @@ __device__ __forceinline__ OutputTransform gradient_transform(const Params& p, u
 }
 
 // T is the cotangent's type.
-template <class T, class Filter, class GradientParams>
+template <class T, int kChannels, class Filter, class GradientParams>
 __device__ __forceinline__ void add_image_gradient(const GradientParams& g,
                                                    const StripsPlan& plan) {
   const auto& p = g.op;
@@ -31,25 +31,32 @@ __device__ __forceinline__ void add_image_gradient(const GradientParams& g,
   const int64_t origin = gradient_origin(g.image, p.source, job.sample);
   const int64_t pitch = job.source.pitch >> p.source.format.element_bytes / 2;
   const auto transform_of = [&](int channel) { return gradient_transform(p, job.sample, channel); };
-  const auto add = [&]<int kCount>(Interval rows, int x, int channel,
-                                   Values<Column, kCount>& columns,
-                                   const OutputTransform* transforms) {
+  const auto add_column = [&](Interval rows, int x, int channel, const Column& column,
+                              const Values<Scaling, kChannels>& scalings) {
     const int64_t top = origin + int64_t{job.horizontal.filter.pixel_of(x)} * channels + channel;
 #pragma unroll
-    for (int r = 0; r < kPassRows; ++r) {
-      Values<float, kCount> terms;
+    for (int r = 0; r < kPassRows / kChannels; ++r) {
+      Values<float, kChannels> terms;
       bool is_zero = true;
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) {
-        terms[e] = columns[e][r] * transforms[e].gain;
-        is_zero &= columns[e][r] == 0;
+      for (int c = 0; c < kChannels; ++c) {
+        terms[c] = column[r * kChannels + c] * scalings[c].gain;
+        is_zero &= column[r * kChannels + c] == 0;
       }
       if (r >= rows.size() || is_zero) continue;
       const int y = job.vertical.filter.pixel_of(rows.begin + r);
       scatter_add<true>(g.image, top + y * pitch, terms);
     }
   };
-  Strip<T, Filter, Product::kTransposed>(plan, cotangent, channels).filter(transform_of, add);
+  const auto add = [&]<int kPixels>(Interval rows, Interval pixels, int channel,
+                                    const Values<Column, kPixels>& columns, const auto& scalings) {
+#pragma unroll
+    for (int i = 0; i < kPixels; ++i) {
+      if (i < pixels.size()) add_column(rows, pixels.begin + i, channel, columns[i], scalings);
+    }
+  };
+  Strip<T, kChannels, Filter, Product::kTransposed>(plan, cotangent, channels)
+      .filter(transform_of, add);
 }
 
 // One thread's sums for the gradients of the parameters, in the source's scale.
@@ -80,7 +87,7 @@ __device__ __forceinline__ void add_to_partial_sums(const GradientParams& g, uin
 // Adds the sums of the current slab of `strip`. T is the source's type.
 template <class T, class Filter, class GradientParams>
 __device__ __forceinline__ void add_slab_sums(const GradientParams& g,
-                                              Strip<T, Filter, Product::kParameters>& strip) {
+                                              Strip<T, 1, Filter, Product::kParameters>& strip) {
   const auto& p = g.op;
   const auto& job = strip.job;
   const Interval pixels = strip.pixels;
@@ -111,19 +118,21 @@ __device__ __forceinline__ void add_slab_sums(const GradientParams& g,
       };
       WeightAndDerivatives products = {};
       strip.for_each_chunk(rows, weight_of, [&](const Chunk& chunk) {
-        strip.for_each_tap(chunk, [&](int tap, const Column& column) {
+        if (!strip.has_outputs()) return;
+        strip.across(chunk).for_each_tap(
+            strip.column_taps.taps_of(pixels), [&](int tap, const Column& column) {
 #pragma unroll
-          for (int i = 0; i < kGroupPixels; ++i) {
-            const int x = pixels.begin + i;
-            if (x >= pixels.end || !strip.column_taps[x].taps.contains(tap)) continue;
-            float dot = 0;
+              for (int i = 0; i < kGroupPixels; ++i) {
+                const int x = pixels.begin + i;
+                if (x >= pixels.end || !strip.column_taps[x].taps.contains(tap)) continue;
+                float dot = 0;
 #pragma unroll
-            for (int r = 0; r < kPassRows; ++r) dot = fmaf(cotangent[i][r], column[r], dot);
-            const auto weight = strip.column_taps[x].weigh(job.horizontal.filter, x, tap);
+                for (int r = 0; r < kPassRows; ++r) dot = fmaf(cotangent[i][r], column[r], dot);
+                const auto weight = strip.column_taps[x].weigh(job.horizontal.filter, x, tap);
 #pragma unroll
-            for (int k = 0; k < 3; ++k) add_tap<float>(products[k], weight[k], dot);
-          }
-        });
+                for (int k = 0; k < 3; ++k) add_tap<float>(products[k], weight[k], dot);
+              }
+            });
       });
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
@@ -159,7 +168,7 @@ __device__ __forceinline__ void add_band_sums(const GradientParams& g,
   add_to_partial_sums(g, job.sample, job.rows.begin, x, channel, sums);
 }
 
-template <class T, bool kForParameters, class Filter, class GradientParams>
+template <class T, int kChannels, bool kForParameters, class Filter, class GradientParams>
 __device__ __forceinline__ void filter_strips_gradient(const GradientParams& g,
                                                        const StripsPlan& plan) {
   constexpr Product kProduct = kForParameters ? Product::kParameters : Product::kTransposed;
@@ -167,11 +176,12 @@ __device__ __forceinline__ void filter_strips_gradient(const GradientParams& g,
   const auto every_sample = [](uint32_t) { return true; };
   for_each_job(g.op, plan, job, every_sample, [&] {
     if constexpr (!kForParameters) {
-      add_image_gradient<T, Filter>(g, plan);
+      add_image_gradient<T, kChannels, Filter>(g, plan);
     } else if (job.is_band) {
       add_band_sums(g, job);
     } else {
-      Strip<T, Filter, Product::kParameters> strip(plan, job.source, g.op.source.format.channels);
+      Strip<T, 1, Filter, Product::kParameters> strip(plan, job.source,
+                                                      g.op.source.format.channels);
       strip.for_each_slab([&] { add_slab_sums(g, strip); });
     }
   });

@@ -15,19 +15,19 @@ struct BandElement {
 // A tile filters some slabs of some outputs, from all their taps or from one split of them. A band
 // is some rows of the op's result, with a thread for each element across, and filters nothing.
 template <class Filter, Product kProduct>
-struct Job {
+struct alignas(kVectorBytes) Job {
   Axis<Filter, kProduct == Product::kTransposed> vertical, horizontal;
   Partition partition;
   uint32_t sample;
   Image source;
-  bool is_band = false;
-  Interval rows = {};
+  bool is_band;
+  Interval rows;
 
   // Of a tile.
-  Interval columns = {}, input_columns = {}, slabs = {};
-  int split = 0;
+  Interval columns, input_columns, slabs;
+  int split;
   // Of a band: the first thread's element.
-  BandElement first = {};
+  BandElement first;
 
   // The pixel and the channel of this thread's element of a band. It may lie beyond the row.
   __device__ BandElement band_element(uint32_t channels) const {
@@ -78,7 +78,9 @@ __device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, ui
   const int count = tiles + (band_rows ? bands_across * ceil_div(size.height, band_rows) : 0);
   if (!to) return count;
 
-  Job<Filter, kProduct> job = {vertical, horizontal, partition, sample, source, number >= tiles};
+  Job<Filter, kProduct>& job = *to;
+  job.vertical = vertical, job.horizontal = horizontal, job.partition = partition;
+  job.sample = sample, job.source = source, job.is_band = number >= tiles;
   if (job.is_band) number -= tiles;
   const auto peel = [&](int extent) {
     const int remainder = number % extent;
@@ -98,7 +100,6 @@ __device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, ui
     job.input_columns = horizontal.stored_inputs(job.columns)
                             .share(number % partition.splits.width, partition.splits.width);
   }
-  *to = job;
   return count;
 }
 
@@ -107,35 +108,46 @@ __device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, ui
 //
 // A team's blocks take its jobs in turn. Each block counts the jobs of all the team's samples
 // itself, a thread for each sample, and so the blocks need no scratch and no atomics to agree.
+// Planning a job takes one thread microseconds, so a block plans its jobs at once, a thread each.
 template <class Filter, Product kProduct, class Params, class IsWanted, class Body>
 __device__ __forceinline__ void for_each_job(const Params& p, const StripsPlan& plan,
                                              Job<Filter, kProduct>& job, IsWanted is_wanted,
                                              Body body) {
   int* const counts = shared<int>(plan.job_counts);
-  const int team = blockIdx.x % plan.teams, threads = blockDim.x;
+  const int team = blockIdx.x % plan.teams, threads = blockDim.x, own = threadIdx.x;
   const int samples = (plan.samples - 1 - team) / plan.teams + 1;
-  // This block's next job, counted from the first job of the current sample.
+  // This block's next job, counted from the first job of the round's samples.
   int number = blockIdx.x / plan.teams;
 #pragma unroll 1
   for (int first = 0; first < samples; first += threads) {
-    const int round = min(samples - first, threads), own = threadIdx.x;
-    const uint32_t own_sample = (first + min(own, round - 1)) * plan.teams + team;
-    const int count = own < round && is_wanted(own_sample)
-                          ? plan_job<Filter, kProduct>(p, plan, own_sample, 0, nullptr)
+    const int round = min(samples - first, threads);
+    const auto sample_at = [&](int index) { return (first + index) * plan.teams + team; };
+    const int count = own < round && is_wanted(sample_at(own))
+                          ? plan_job<Filter, kProduct>(p, plan, sample_at(own), 0, nullptr)
                           : 0;
-    if (__syncthreads_count(count > 0) == 0) continue;
     counts[own] = count;
-    __syncthreads();
+    if (__syncthreads_count(count > 0) == 0) continue;
+    int total, planned;
 #pragma unroll 1
-    for (int i = 0; i < round; number -= counts[i++]) {
+    do {
+      const int own_number = number + own * plan.team_blocks;
+      int index = 0, before = total = 0;
+      for (int i = 0; i < round; total += counts[i++]) {
+        if (total <= own_number) index = i, before = total;
+      }
+      Job<Filter, kProduct> own_job;
+      if (own_number < total) plan_job(p, plan, sample_at(index), own_number - before, &own_job);
+      planned = __syncthreads_count(own_number < total);
+      number += planned * plan.team_blocks;
 #pragma unroll 1
-      for (; number < counts[i]; number += plan.team_blocks) {
-        if (own == 0) plan_job(p, plan, (first + i) * plan.teams + team, number, &job);
+      for (int turn = 0; turn < planned; ++turn) {
+        if (own == turn) job = own_job;
         __syncthreads();
         body();
         __syncthreads();
       }
-    }
+    } while (planned == threads);
+    number -= total;
   }
 }
 

@@ -21,10 +21,12 @@ int slab_for(PixelFormat input, float taps) {
   return even_split(input.channels, widest, Policy::kLoadElements);
 }
 
-// Enough threads for a row of the output, or for a good part of a much longer row of the input.
-int threads_for(int output_width, float scale, int slab) {
+// Enough threads for a row of the output with its taps, or for a good part of a much longer row of
+// the input.
+int threads_for(int output_width, TapEstimate estimate, int slab) {
   constexpr float kChunksPerRow = 8;
-  const float pixels = output_width * std::max(1.0f, scale / kChunksPerRow);
+  const float pixels =
+      output_width * std::max(1.0f, estimate.scale / kChunksPerRow) + estimate.taps;
   const int most =
       std::min(Policy::kMaxThreads, Policy::kMaxTilePixels / Policy::kGroupPixels * slab);
   return std::bit_ceil<uint32_t>(
@@ -34,16 +36,15 @@ int threads_for(int output_width, float scale, int slab) {
 }  // namespace
 
 StripsLaunch plan_strips(Product product, const Source& source, const Target& target,
-                         TapEstimate horizontal) {
+                         TapEstimate horizontal, int registers) {
   const int channels = target.format.channels;
   if (target.pixels() == 0 || channels == 0) return {};
   require_launchable(target.samples);
   const bool transposed = product == Product::kTransposed;
   const auto [scale, taps] = horizontal;
-  const int slab =
-      transposed ? slab_for(target.format, taps / scale) : slab_for(source.format, taps);
-  const int threads = transposed ? threads_for(target.size.width * scale, 1 / scale, slab)
-                                 : threads_for(target.size.width, scale, slab);
+  const TapEstimate own = transposed ? TapEstimate{1 / scale, taps / scale} : horizontal;
+  const int slab = slab_for(transposed ? target.format : source.format, own.taps);
+  const int threads = threads_for(target.size.width * (transposed ? scale : 1), own, slab);
   const int slabs = ceil_div<int64_t>(channels, slab), elements = threads * Policy::kLoadElements;
   // A chunk may begin up to three elements early, to align its loads.
   const int lead = slab % Policy::kLoadElements ? Policy::kLoadElements - 1 : 0;
@@ -53,11 +54,13 @@ StripsLaunch plan_strips(Product product, const Source& source, const Target& ta
   const auto tiles_of = [&](Size size) {
     return ceilf(1.0f * size.height / Policy::kPassRows) * ceilf(1.0f * size.width / chunk_pixels);
   };
-  const int blocks = std::min<float>(
-      multiprocessor_count() * Policy::kThreadsPerSm / threads,
-      std::max(tiles_of(source.buffer), tiles_of(target.size)) * slabs * target.samples);
+  const float most_tiles = std::max(tiles_of(source.buffer), tiles_of(target.size)) * slabs;
+  const int blocks =
+      std::min<float>(multiprocessor_count() * (Policy::kRegistersPerSm / registers / threads),
+                      most_tiles * target.samples);
+  const int least_team = std::min<float>(most_tiles, Policy::kMinTeamBlocks);
   const int teams = std::max<int64_t>(
-      std::min<int64_t>(target.samples / threads, blocks / Policy::kMinTeamBlocks), 1);
+      std::min<int64_t>(ceil_div<int64_t>(target.samples, threads), blocks / least_team), 1);
 
   const SharedOffset job_counts =
       Policy::kTableBytes + Policy::padded(elements) * Policy::kColumnBytes;

@@ -11,9 +11,16 @@ inline void require_filterable(const Source& source, const Target& target) {
           "this dtype cannot be filtered");
 }
 
+// The channels that a Column holds: see columns.cuh.
+inline int column_channels(const Target& target) {
+  constexpr int kVector = StripsPolicy::kLoadElements;
+  return target.format.channels % kVector == 0 ? kVector : 1;
+}
+
 // Names the instance of a forward kernel.
 inline std::string strips_instance(const char* kernel, const Source& source, const Target& target) {
-  return instance(kernel, element_type(source.format.type), element_type(target.format.type));
+  return instance(kernel, element_type(source.format.type), element_type(target.format.type),
+                  column_channels(target));
 }
 
 struct StripsLaunch {
@@ -21,9 +28,9 @@ struct StripsLaunch {
   StripsPlan plan;
 };
 
-// `horizontal` is that of the op itself, whatever the product.
+// `horizontal` is that of the op itself, whatever the product. `registers` are a thread's.
 StripsLaunch plan_strips(Product product, const Source& source, const Target& target,
-                         TapEstimate horizontal);
+                         TapEstimate horizontal, int registers = StripsPolicy::kRegisters);
 
 // Launches the kernel once for the image's gradient, and once for those of the parameters.
 template <class GradientParams>
@@ -35,12 +42,14 @@ void launch_strips_gradient(const char* kernel, const GradientParams& g, TapEsti
     auto [grid, plan] = plan_strips(Product::kTransposed, source, cotangent, horizontal);
     // Splits need no scratch here, as each adds to the gradient.
     plan.max_splits = StripsPolicy::kMaxSplits;
-    gpu.launch(instance(kernel, element_type(cotangent.format.type), false), grid, g, plan);
+    gpu.launch(
+        instance(kernel, element_type(cotangent.format.type), column_channels(cotangent), false),
+        grid, g, plan);
   }
   if (g.wants_parameters() && g.image.pass != Pass::kFindLargest) {
     auto [grid, plan] = plan_strips(Product::kParameters, source, cotangent, horizontal);
     plan.wants_levels = g.wants_levels();
-    gpu.launch(instance(kernel, element_type(source.format.type), true), grid, g, plan);
+    gpu.launch(instance(kernel, element_type(source.format.type), 1, true), grid, g, plan);
   }
 }
 

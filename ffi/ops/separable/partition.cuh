@@ -4,21 +4,25 @@
 // that a tile reads, and so a large photo or a far zoom is spread over the whole card.
 #pragma once
 
+#include "ops/separable/axis.cuh"
 #include "ops/separable/tap_table.cuh"
 
 namespace jaxgpu {
 
 // How the outputs of one sample are cut into tiles, and their taps into splits.
 struct Partition {
-  Size tile = {}, tiles = {}, splits = {1, 1};
-  int job_slabs = 1;  // A job filters this many slabs, one after the other.
+  Size tile, tiles, splits;
+  int job_slabs;  // A job filters this many slabs, one after the other.
   // This many adjacent threads share the horizontal taps of each group of pixels.
-  int lanes = 1;
+  int lanes;
 
-  // A tile's height is a multiple of `row_step`.
-  template <class Axis>
-  __device__ __forceinline__ Partition(const Axis& vertical, const Axis& horizontal,
-                                       const StripsPlan& plan, int row_step) {
+  Partition() = default;
+  // A tile's height is a multiple of `row_step`, unless that is a single pass.
+  template <class Filter, bool kTransposed>
+  __device__ __forceinline__ Partition(const Axis<Filter, kTransposed>& vertical,
+                                       const Axis<Filter, kTransposed>& horizontal,
+                                       const StripsPlan& plan, int row_step)
+      : tile{}, tiles{}, splits{1, 1}, job_slabs(1), lanes(1) {
     using Policy = StripsPolicy;
     constexpr float kSparePixels = 3, kTapsPerLane = 4;
     const int rows = vertical.outputs.size(), columns = horizontal.outputs.size();
@@ -37,8 +41,10 @@ struct Partition {
     // Begin with the most efficient tile, whose input fills a whole number of chunks.
     set_width(width_for(ceilf(__fdividef(Policy::kTileOverTaps * taps, chunk))));
     const int groups = ceil_div(tile.width, int{Policy::kGroupPixels});
-    lanes = power_of_two_lanes(fminf(blockDim.x / (groups * plan.slab),
-                                     horizontal.span(Policy::kGroupPixels) / kTapsPerLane));
+    if (!Filter::kIsUniform) {
+      lanes = power_of_two_lanes(fminf(blockDim.x / (groups * plan.slab),
+                                       horizontal.span(Policy::kGroupPixels) / kTapsPerLane));
+    }
     const float chunks = ceilf(__fdividef(horizontal.span(tile.width), chunk));
     const float jobs = 1.0f * plan.slabs * tiles.width * ceil_div(rows, row_step);
     const float steps = jobs * (chunks * vertical.span(row_step) + Policy::kPassSteps);
@@ -66,6 +72,13 @@ struct Partition {
     const float for_size = fmaxf(width_for_jobs(for_its_size), __fdividef(taps, horizontal.scale));
     const float narrower = fmaxf(fminf(for_card, for_size), width_for(1));
     if (2 * narrower <= tile.width) set_width(narrower);
+
+    // Last, shorten them, while their inputs overlap by no more than half.
+    const float share = __fdividef(1.0f * plan.slabs * tiles.width * tiles.height * count,
+                                   fminf(plan.blocks_per_sample, wanted));
+    const float shorter = ceilf(fmaxf(share * row_step, __fdividef(vertical.taps, vertical.scale)));
+    if (tile.height == Policy::kPassRows && 2 * shorter <= tile.height)
+      tile.height = shorter, tiles.height = ceil_div(rows, tile.height);
   }
 
   __device__ int split_count() const { return splits.height * splits.width; }

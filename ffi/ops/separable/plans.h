@@ -19,8 +19,10 @@ struct TapEstimate {
 };
 
 struct StripsPolicy {
-  // A thread holds 32 sums for each of its two passes, and so needs 128 registers.
-  static constexpr int kMaxThreads = 256, kRegisters = 128, kThreadsPerSm = 512;
+  static constexpr int kMaxThreads = 256, kRegistersPerSm = 1 << 16;
+  // A thread holds 32 sums and two batches of loads. With the fewer registers, an SM has a third
+  // block to run while others wait. The forward resize would lose more than that to spills.
+  static constexpr int kRegisters = 80, kResizeRegisters = 128;
   // A thread filters this many rows at once: of kLoadElements adjacent elements vertically, and of
   // kGroupPixels adjacent pixels horizontally. Each load then feeds 32 multiplications.
   static constexpr int kPassRows = 8, kLoadElements = 4, kGroupPixels = 4;
@@ -34,13 +36,13 @@ struct StripsPolicy {
 
   // Work is counted in steps, in each of which every thread loads from one row. A pass costs
   // kPassSteps besides. A smaller job is not worth its set-up, and a larger one may finish late.
-  static constexpr int kPassSteps = 16, kSmallestJob = 32, kLargestJob = 256;
+  static constexpr int kPassSteps = 16, kSmallestJob = 32, kLargestJob = 1024;
   // With this many jobs for each block, the last round of them is a small part of the time.
-  static constexpr int kJobsPerBlock = 4;
+  static constexpr int kJobsPerBlock = 3;
   // A thread adds up the partial sums of a split tile one by one.
   static constexpr int kMaxSplits = 128;
   // Every block of a team looks at all the team's samples, so a large batch has several teams. One
-  // large sample still gets this many blocks.
+  // large sample still gets this many blocks, if the batch can hold one that needs them.
   static constexpr int kMinTeamBlocks = 32;
   // A thread writes `fill` down this many rows.
   static constexpr int kFillRows = 64;
@@ -48,7 +50,7 @@ struct StripsPolicy {
   // The sizes of a Column, and of an OutputTaps.
   static constexpr int kColumnBytes = kPassRows * sizeof(float);
   static constexpr int tap_bytes(Product product) {
-    return product == Product::kParameters ? 28 : 20;
+    return product == Product::kParameters ? 28 : 16;
   }
   // The columns between the passes have a gap after every eighth, against bank conflicts.
   static constexpr int padded(int column) { return column + (column >> 3); }

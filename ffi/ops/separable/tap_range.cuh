@@ -7,6 +7,7 @@
 // - `tap_range(output)` and `max_taps()`: which pixels an output reads.
 // - `outputs_reading(pixels)`: the reverse, perhaps with a few outputs more.
 // - `with_weight_function(body)`: the weight of a tap from its distance, not yet normalised.
+// - `kIsUniform`: whether every output has the same weights, about its own pixel.
 // - `weigh(distance)`, `parameter_derivatives(output, weight)` and `kParameters`: for gradients.
 //
 // Each op also has an overload of `output_transform`, and `saturates()` in its parameters.
@@ -29,6 +30,10 @@ struct Interval {
   }
   __device__ Interval operator&(Interval other) const {
     return {max(begin, other.begin), min(end, other.end)};
+  }
+  // The smallest interval that holds both.
+  __device__ Interval operator|(Interval other) const {
+    return {min(begin, other.begin), max(end, other.end)};
   }
   // Part `number`, of parts that have `length` indices each.
   __device__ Interval part(int number, int length) const {

@@ -21,32 +21,74 @@ __device__ __forceinline__ float sum_over_lanes(float value, int lanes) {
   return value;
 }
 
-// The source pixels that one result reads, without those that are a constant border's zeros.
-template <Product kProduct>
-struct OutputTaps {
+// The weights of one result. It leaves out the taps that are a constant border's zeros.
+struct alignas(kVectorBytes) OutputWeights {
   Interval taps;
-  int whole;
-  float fraction;
-  // The reciprocal of the weights' sum. For the parameters, that sum with its derivatives.
-  std::conditional_t<kProduct == Product::kParameters, TapWeight, float> normalizer;
+  float centre;      // From the first tap.
+  float normalizer;  // The reciprocal of the weights' sum.
 
-  __device__ float distance(int tap) const { return tap - whole - fraction; }
+  OutputWeights() = default;
+  // An aligned run of `lanes` shares the sum over the range, and the whole warp calls this.
+  template <class Filter>
+  __device__ __forceinline__ OutputWeights(const Filter& filter, TapRange range, int lanes)
+      : taps{range.first, range.last + 1}, centre(range.whole - range.first + range.fraction) {
+    float sum = 0;
+    filter.with_weight_function([&](auto weight_at) {
+#pragma unroll 1
+      for (int place = threadIdx.x & (lanes - 1); place < taps.size(); place += lanes)
+        sum += weight_at(place - centre);
+    });
+    sum = sum_over_lanes(sum, lanes);
+    normalizer = sum == 0 ? 0 : quotient(1, sum);
+  }
+
+  __device__ void move_by(int pixels) { taps = {taps.begin + pixels, taps.end + pixels}; }
+  __device__ void keep(Interval some) { centre -= some.begin - taps.begin, taps = some; }
 
   // `weight_at` comes from the filter's `with_weight_function`.
   template <class Function>
   __device__ __forceinline__ float weight(int tap, Function weight_at) const {
-    const float weight = weight_at(distance(tap)) * normalizer;
-    return taps.contains(tap) ? weight : 0;
+    const int place = tap - taps.begin;
+    const float weight = weight_at(place - centre) * normalizer;
+    return static_cast<uint32_t>(place) < static_cast<uint32_t>(taps.size()) ? weight : 0;
   }
+};
+
+// The same with their derivatives. The centre stays exact, as it decides the side of a kink.
+struct OutputDerivatives {
+  Interval taps;
+  int whole;
+  float fraction;
+  TapWeight sum;
+
+  OutputDerivatives() = default;
+  template <class Filter>
+  __device__ __forceinline__ OutputDerivatives(const Filter& filter, TapRange range, int lanes)
+      : taps{range.first, range.last + 1}, whole(range.whole), fraction(range.fraction), sum{} {
+#pragma unroll 1
+    for (int tap = taps.begin + (threadIdx.x & (lanes - 1)); tap < taps.end; tap += lanes)
+      sum += filter.weigh(tap - whole - fraction);
+    sum = {sum_over_lanes(sum.value, lanes), sum_over_lanes(sum.d_centre, lanes),
+           sum_over_lanes(sum.d_width, lanes)};
+  }
+
+  __device__ void move_by(int pixels) {
+    taps = {taps.begin + pixels, taps.end + pixels}, whole += pixels;
+  }
+  __device__ void keep(Interval some) { taps = some; }
 
   // `result` is the index of this result, and `tap` must be one of its `taps`.
   template <class Filter>
   __device__ __forceinline__ WeightAndDerivatives weigh(const Filter& filter, int result,
                                                         int tap) const {
     return filter.parameter_derivatives(result,
-                                        filter.weigh(distance(tap)).normalized_by(normalizer));
+                                        filter.weigh(tap - whole - fraction).normalized_by(sum));
   }
 };
+
+template <Product kProduct>
+using OutputTaps =
+    std::conditional_t<kProduct == Product::kParameters, OutputDerivatives, OutputWeights>;
 
 template <Product kProduct>
 class TapTable {
@@ -59,59 +101,51 @@ class TapTable {
   __device__ const Entry& operator[](int result) const {
     return shared<Entry>(entries_)[result - held_.begin];
   }
+  __device__ const Entry& first() const { return *shared<Entry>(entries_); }
 
   // The source pixels that `some` of the held results read.
   __device__ __forceinline__ Interval taps_of(Interval some) const {
     Interval all = (*this)[some.begin].taps;
 #pragma unroll 1
-    for (int result = some.begin + 1; result < some.end; ++result) {
-      const Interval taps = (*this)[result].taps;
-      all = {min(all.begin, taps.begin), max(all.end, taps.end)};
-    }
+    for (int result = some.begin + 1; result < some.end; ++result) all = all | (*this)[result].taps;
     return all;
   }
 
-  // Makes the table hold `results`. The whole block calls this, once no thread reads the old ones.
+  // Makes the table hold `results`, from the next barrier on, and returns whether that changes it.
+  // The whole block calls this, once no thread reads the old ones.
   template <class Filter>
-  __device__ __forceinline__ void cover(const Filter& filter, Interval results) {
-    if (held_.contains(results)) return;
+  __device__ __forceinline__ bool cover(const Filter& filter, Interval results) {
+    if (held_.contains(results)) return false;
     held_ = results;
     fill(filter, results, entries_);
-    __syncthreads();
+    return true;
   }
 
  private:
-  // Several lanes share the sum of a long filter's weights.
   template <class Filter>
   __device__ __noinline__ static void fill(const Filter& shared_filter, Interval results,
                                            SharedOffset entries) {
-    constexpr float kTapsPerLane = 32;
+    constexpr float kTapsPerLane = 8;
     const Filter filter = shared_filter;
     const int lanes = power_of_two_lanes(filter.max_taps() / kTapsPerLane);
-    const int lane = threadIdx.x & (lanes - 1);
+    const auto entry_of = [&](int result) {
+      return Entry(filter, filter.template tap_range<kProduct != Product::kForward>(result), lanes);
+    };
+    // Each result has `lanes` threads, unless one sum serves them all.
+    const int shift = Filter::kIsUniform ? 0 : 31 - __clz(lanes);
+    const int warp_first = (threadIdx.x & -kWarpSize) >> shift;
 #pragma unroll 1
-    for (int first = 0; first < results.size(); first += blockDim.x / lanes) {
-      const int index = first + threadIdx.x / lanes;
-      const TapRange range = filter.template tap_range<kProduct != Product::kForward>(
-          min(results.begin + index, results.end - 1));
-      Entry entry = {{range.first, range.last + 1}, range.whole, range.fraction, {}};
-      const auto add_up = [&](auto weight_at) {
-#pragma unroll 1
-        for (int tap = range.first + lane; tap <= range.last; tap += lanes)
-          entry.normalizer += weight_at(entry.distance(tap));
-      };
-      if constexpr (kProduct == Product::kParameters) {
-        add_up([&](float distance) { return filter.weigh(distance); });
-        const auto [value, d_centre, d_width] = entry.normalizer;
-        entry.normalizer = {sum_over_lanes(value, lanes), sum_over_lanes(d_centre, lanes),
-                            sum_over_lanes(d_width, lanes)};
-      } else {
-        filter.with_weight_function(add_up);
-        const float total = sum_over_lanes(entry.normalizer, lanes);
-        entry.normalizer = total == 0 ? 0 : quotient(1, total);
+    for (int first = 0; first + warp_first < results.size(); first += blockDim.x >> shift) {
+      const int index = first + (threadIdx.x >> shift);
+      const int result = min(results.begin + index, results.end - 1);
+      Entry entry = entry_of(Filter::kIsUniform ? 0 : result);
+      if (Filter::kIsUniform) entry.move_by(result);
+      if (filter.border == Border::kConstant) {
+        const Interval inside = entry.taps & Interval{0, filter.extent};
+        entry.keep({inside.begin, max(inside.begin, inside.end)});
       }
-      if (filter.border == Border::kConstant) entry.taps = entry.taps & Interval{0, filter.extent};
-      if (lane == 0 && index < results.size()) shared<Entry>(entries)[index] = entry;
+      const bool is_first_lane = (threadIdx.x & ((1 << shift) - 1)) == 0;
+      if (is_first_lane && index < results.size()) shared<Entry>(entries)[index] = entry;
     }
   }
 
