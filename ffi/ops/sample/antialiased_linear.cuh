@@ -5,13 +5,45 @@
 
 namespace jaxgpu {
 
+// The filter takes this many adjacent taps of a row at once, so that their loads overlap.
+constexpr int kRunTaps = 4;
+// load_run may touch this many pixels past those that it is asked for.
+constexpr int kRunMargin = 2 * kRunTaps;
+
+// Returns the unpacked values of `count` pixels, up to kRunTaps, and then finite ones.
+template <class T, int kChannels>
+__device__ __forceinline__ auto load_run(const uint8_t* first, int count) {
+  constexpr int kBytes = kChannels * sizeof(T);
+  Values<float, kRunTaps * kChannels> values = {};
+  if constexpr (std::is_integral_v<T> && kBytes % 4 != 0) {
+    // Aligned words take a third of the cache's look-ups that single bytes would.
+    const uintptr_t address = reinterpret_cast<uintptr_t>(first);
+    const auto* const aligned = reinterpret_cast<const uint32_t*>(address & ~uintptr_t{3});
+    Words<kRunTaps * kBytes / 4> words;
+#pragma unroll
+    for (int i = 0; i < kRunTaps * kBytes / 4; ++i)
+      words.word[i] = unaligned_word(__ldg(aligned + i), __ldg(aligned + i + 1), address);
+#pragma unroll
+    for (int i = 0; i < kRunTaps * kChannels; ++i) values[i] = unpack<T>(words, i);
+  } else {
+#pragma unroll
+    for (int tap = 0; tap < kRunTaps; ++tap) {
+      if (tap >= count) break;
+      const auto stored = reinterpret_cast<const Elements<T, kChannels>*>(first)[tap];
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) values[tap * kChannels + c] = unpack(stored.values[c]);
+    }
+  }
+  return values;
+}
+
 // Applies a triangle filter of `widths` at `point`. The result is in the scale of a plain
 // Interpolator's Value. Points whose taps meet a border other than Border::kTrim take the general
-// sampler, and so do those with strided taps or too many for one sum.
+// sampler, and so do those with strided taps, too many for one sum, or any at the image's end.
 template <class T, int kChannels>
 __device__ __forceinline__ Values<float, kChannels> sample_antialiased_linear(
     const SamplingParams& p, const SourceView<2>& view, Point<2> point, const Widening<2>& widening,
-    Values<float, kChannels> fill) {
+    const Values<float, kChannels>& fill) {
   using General = Interpolator<T, WideTaps, kChannels>;
   const Point<2> widths = widening.widths;
   bool interior = view.may_have_source(point, 0, Border::kTrim) &
@@ -25,29 +57,40 @@ __device__ __forceinline__ Values<float, kChannels> sample_antialiased_linear(
     interior &= p.border == Border::kTrim || (first[a] >= 0 && last[a] < view.extent[a]);
     first[a] = max(first[a], 0), last[a] = min(last[a], view.extent[a] - 1);
   }
+  interior &= int64_t{view.extent[1] - last[1]} * view.extent[0] - last[0] > kRunMargin;
   if (!interior) return General::sample_with_border(p, view, point, widening, fill);
 
-  const Point<2> slope = {__fdividef(1.0f, widths[0]), __fdividef(1.0f, widths[1])};
-  const auto* row = view.data + first[1] * view.stride[1] + first[0] * General::kBytes;
+  const Point<2> slope = {reciprocal(widths[0]), reciprocal(widths[1])};
+  const uint8_t* top = view.data + first[1] * view.stride[1] + first[0] * General::kBytes;
   Values<float, kChannels> sum = {};
-  float total = 0, dy = first[1] + 0.5f - point[1];
+  float total = 0;
 #pragma unroll 1
-  for (int y = first[1]; y <= last[1]; ++y, dy += 1, row += view.stride[1]) {
-    const float row_weight = fmaf(-fabsf(dy), slope[1], 1) * kWeightGain<T>;
-    const float row_slope = row_weight * slope[0];
-    const auto* pixel = reinterpret_cast<const Elements<T, kChannels>*>(row);
-    float dx = first[0] + 0.5f - point[0];
-#pragma unroll 2
-    for (int taps = last[0] - first[0] + 1; taps > 0; --taps, dx += 1, ++pixel) {
-      const float weight = fmaf(-fabsf(dx), row_slope, row_weight);
-      const Elements<T, kChannels> stored = *pixel;
-      total += weight;
+  for (int x = first[0]; x <= last[0]; x += kRunTaps, top += kRunTaps * General::kBytes) {
+    Values<float, kRunTaps> weights;
+    float across = 0, down = 0, dy = first[1] + 0.5f - point[1];
 #pragma unroll
-      for (int c = 0; c < kChannels; ++c) sum[c] = fmaf(weight, unpack(stored.values[c]), sum[c]);
+    for (int i = 0; i < kRunTaps; ++i) {
+      const float weight = fmaf(-fabsf(x + 0.5f - point[0] + i), slope[0], 1) * kWeightGain<T>;
+      across += weights[i] = x + i <= last[0] ? weight : 0;
     }
+    const uint8_t* row = top;
+#pragma unroll 2
+    for (int y = first[1]; y <= last[1]; ++y, dy += 1, row += view.stride[1]) {
+      const auto values = load_run<T, kChannels>(row, last[0] - x + 1);
+      const float row_weight = fmaf(-fabsf(dy), slope[1], 1);
+      down += row_weight;
+#pragma unroll
+      for (int c = 0; c < kChannels; ++c) {
+        float line = weights[0] * values[c];
+#pragma unroll
+        for (int i = 1; i < kRunTaps; ++i) line = fmaf(weights[i], values[i * kChannels + c], line);
+        sum[c] = fmaf(row_weight, line, sum[c]);
+      }
+    }
+    total = fmaf(across, down, total);
   }
 #pragma unroll
-  for (int c = 0; c < kChannels; ++c) sum[c] *= __fdividef(kWeightGain<T>, total);
+  for (int c = 0; c < kChannels; ++c) sum[c] *= kWeightGain<T> * reciprocal(total);
   return sum;
 }
 

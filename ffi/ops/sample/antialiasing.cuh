@@ -6,6 +6,9 @@
 
 namespace jaxgpu {
 
+// A filter up to this wide reads every tap.
+constexpr float kSparseWidth = 16;
+
 // The filter of one point, along each axis. The default is the filter without antialiasing.
 template <int kDims>
 struct Widening {
@@ -26,7 +29,7 @@ __device__ __forceinline__ Widening<kDims> widening_at(const SamplingParams& p,
                                                        const Mapping<kDims>& mapping,
                                                        Values<int, kDims> extent, int row, int x,
                                                        Point<kDims> point) {
-  constexpr float kSparseWidth = 16, kMaxOverlap = 16;
+  constexpr float kMaxOverlap = 16;
   constexpr int kMinDenseWidth = 64, kMaxDenseWidth = kDims == 2 ? 1 << 13 : 1 << 8;
   if (!p.antialias) return {};
   const Point<kDims> centre = pixel_centre<kDims>(p, row, x);

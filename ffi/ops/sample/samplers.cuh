@@ -129,8 +129,26 @@ struct Interpolator {
     return from_source_scale(sum);
   }
 
-  // Applies the means and stds that follow `fill` in its operand, if the call has them. The
-  // overshoot of a cubic filter on integer pixels is saturated first.
+  // A normalised value is value * gain + bias.
+  struct Normalization {
+    Value gain, bias;
+  };
+
+  // Reads the means and stds that follow `fill` in its operand. The call must have them.
+  static __device__ __forceinline__ Normalization normalization(const SamplingParams& p,
+                                                                const Value* fill) {
+    const float* const mean = &(*fill)[0] + p.source.format.channels;
+    Normalization by;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      by.gain[c] = __fdividef(1.0f, mean[p.source.format.channels + c]);
+      by.bias[c] = -mean[c] * by.gain[c] * (full_scale(kPixelType<T>) / kUnit);
+    }
+    return by;
+  }
+
+  // Applies them, if the call has them. The overshoot of a cubic filter on integer pixels is
+  // saturated first.
   template <int kCount>
   static __device__ __forceinline__ void normalize(const SamplingParams& p, const Value* fill,
                                                    Value (&values)[kCount]) {
@@ -142,13 +160,11 @@ struct Interpolator {
         for (float& each : value.value) each = saturate(each, full_scale(kPixelType<T>) / kUnit);
       }
     }
-    const float* const mean = &(*fill)[0] + p.source.format.channels;
+    const Normalization by = normalization(p, fill);
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      const float gain = __fdividef(1.0f, mean[p.source.format.channels + c]);
-      const float bias = -mean[c] * gain * (full_scale(kPixelType<T>) / kUnit);
 #pragma unroll
-      for (Value& value : values) value[c] = fmaf(value[c], gain, bias);
+      for (Value& value : values) value[c] = fmaf(value[c], by.gain[c], by.bias[c]);
     }
   }
 

@@ -54,27 +54,57 @@ __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const T
   return min(window.height, window.width) < Sampler::kTaps ? Window{} : window;
 }
 
+__device__ __forceinline__ void prefetch_line([[maybe_unused]] const uint8_t* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// Asks for the source under a grid of points in the tile. The filter's loops are short, and would
+// otherwise wait for memory at each new row. A point's cache line also serves its neighbours.
+__device__ __forceinline__ void prefetch_under(const Tile& tile, const Mapping<2>& mapping,
+                                               const SourceView<2>& view) {
+  constexpr int kAcross = 4, kPerRow = 2;
+  const float x = tile.x + threadIdx.x % kAcross * (tile.width / (kAcross - 1.0f));
+#pragma unroll 1
+  for (int y = threadIdx.x / kAcross; y < kPerRow * tile.height; y += blockDim.x / kAcross) {
+    const Point<2> point = mapping({x, tile.y + y * (1.0f / kPerRow)});
+    if (!view.may_have_source(point, 0, Border::kTrim)) continue;
+    prefetch_line(view.data + static_cast<int>(point[1]) * view.stride[1] +
+                  static_cast<int>(point[0]) * view.stride[0]);
+  }
+}
+
 // Fills `result` with the antialiased tile, reading every tap from global memory.
 template <class Sampler>
 __device__ __forceinline__ void antialias_tile(const SamplingParams& p, const Tile& tile,
                                                const Image& image, const Mapping<2>& mapping,
                                                SharedRows result) {
+  using Value = typename Sampler::Value;
+  using Element = typename Sampler::Element;
+  constexpr int kChannels = Sampler::kBytes / sizeof(Element);
   const SourceView<2> view(p.source, image);
-  const auto* const fill = fill_of<Sampler>(p, tile.plane);
+  const Value* const fill = fill_of<Sampler>(p, tile.plane);
+  typename Sampler::Normalization by = {splat<kChannels>(1.0f), {}};
+  if (p.normalize) by = Sampler::normalization(p, fill);
+  // Without perspective, all pixels have one filter, unless it is wide enough to have strides.
+  const Widening<2> common = {mapping.shrink_factors({}, {})};
+  const bool is_common = !mapping.has_perspective() && common.widest() <= kSparseWidth;
+  prefetch_under(tile, mapping, view);
 #pragma unroll 1
   for (int y = threadIdx.x / kWarpSize; y < tile.height; y += blockDim.x / kWarpSize) {
 #pragma unroll 1
     for (int x = threadIdx.x % kWarpSize; x < tile.width; x += kWarpSize) {
-      typename Sampler::Value value[1] = {};
+      Value value[1] = {};
       if (!p.keep_size || (tile.x + x < image.width && tile.y + y < image.height)) {
         const Point<2> point = mapping(pixel_centre<2>(p, tile.y + y, tile.x + x));
-        value[0] = sample_antialiased_linear<typename Sampler::Element>(
-            p, view, point, widening_at(p, mapping, view.extent, tile.y + y, tile.x + x, point),
-            *fill);
+        const Widening<2> widening =
+            is_common ? common
+                      : widening_at(p, mapping, view.extent, tile.y + y, tile.x + x, point);
+        const Value sum = sample_antialiased_linear<Element>(p, view, point, widening, *fill);
 #pragma unroll
-        for (float& each : value[0].value)
-          each *= kSumGain<typename Sampler::Element> / Sampler::kUnit;
-        Sampler::normalize(p, fill, value);
+        for (int c = 0; c < kChannels; ++c)
+          value[0][c] = fmaf(sum[c] * (kSumGain<Element> / Sampler::kUnit), by.gain[c], by.bias[c]);
       }
       Sampler::write(p, shared<uint8_t>(result[y] + x * p.target.format.bytes()), 0, value);
     }
