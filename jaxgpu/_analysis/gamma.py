@@ -40,8 +40,17 @@ def _adjust_gamma(x: Batch, gamma: jax.Array) -> jax.Array | Padded:
 
 
 def _definition(x: jax.Array, gamma: jax.Array, sizes: Any = None, *, layout: Layout) -> jax.Array:
+    x = Sample(x, sizes, layout).zero_padding(x)
+    if x.dtype != "uint8":
+        return _raised(x, gamma)
+    # A power costs several times as much as a look-up.
+    table = jax.lax.optimization_barrier(_raised(jnp.arange(256, dtype=x.dtype), gamma))
+    return jnp.take(table, x.astype("int32"), mode="clip")
+
+
+def _raised(x: jax.Array, gamma: jax.Array) -> jax.Array:
     white = dtypes.full_scale(x.dtype)
-    unit = values.as_floats(Sample(x, sizes, layout).zero_padding(x)) / white
+    unit = values.as_floats(x) / white
     # Black, infinities and NaN stay as they are, and must not reach the derivatives.
     moves = (unit != 0) & jnp.isfinite(unit)
     base = jnp.where(moves, unit, 1)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxgpu._analysis import values
+from jaxgpu._analysis import values, windows
 from jaxgpu._analysis.plain import define_plain_op
 from jaxgpu._batch.convert import as_batch
 from jaxgpu._batch.interface import Batch, Layout
@@ -161,19 +161,28 @@ def _quantized(planes: jax.Array, table: np.ndarray, quality: jax.Array) -> jax.
     percent = jnp.where(quality < 50, 5000 // quality, 200 - 2 * quality)
     steps = jnp.clip((table * percent + 50) // 100, 1, 255)[:, None, :]
     *leading, height, width = planes.shape
-    blocks = planes.reshape(*leading, height // 8, 8, width // 8, 8) - 128
+    blocks = _stored(planes - 128, "int8").reshape(*leading, height // 8, 8, width // 8, 8)
     # The forward transform leaves its results 8 times too large.
     spectrum = _transform(_transform(blocks, _DCT, -1, 11), _DCT, -3, 15)
-    spectrum = jnp.sign(spectrum) * ((abs(spectrum) + 4 * steps) // (8 * steps)) * steps
+    multiples = jax.lax.div(abs(spectrum) + 4 * steps, jnp.broadcast_to(8 * steps, spectrum.shape))
+    spectrum = _stored(jnp.sign(spectrum) * multiples * steps, "int16")
     blocks = _transform(_transform(spectrum, _DCT.T, -3, 11), _DCT.T, -1, 18)
-    return jax.lax.optimization_barrier(jnp.clip(blocks + 128, 0, 255)).reshape(planes.shape)
+    return _stored(jnp.clip(blocks + 128, 0, 255), "uint8").reshape(planes.shape)
 
 
 def _transform(blocks: jax.Array, matrix: np.ndarray, axis: int, bits: int) -> jax.Array:
-    """Multiplies along a negative axis of size 8. GPUs have no matmul for int32."""
-    weights = matrix.reshape(8, 8, *[1] * (-1 - axis))
-    products = jnp.expand_dims(blocks, axis - 1) * weights
-    return _descale(products.sum(axis, dtype="int32"), bits)
+    """Multiplies along a negative axis of size 8.
+
+    GPUs have no matmul for int32, and XLA's reduction of so short an axis is slow there.
+    """
+    columns = matrix.T.reshape(8, 8, *[1] * (-1 - axis))
+    terms = map(jnp.multiply, jnp.split(blocks, 8, axis), columns)
+    return _stored(_descale(windows.total(terms), bits), "int16")
+
+
+def _stored(x: jax.Array, dtype: str) -> jax.Array:
+    """`x`, kept in memory as a narrower dtype. XLA would otherwise recompute it for each use."""
+    return jax.lax.optimization_barrier(x.astype(dtype)).astype(x.dtype)
 
 
 _artifacts_op = define_plain_op("jpeg_artifacts", _definition)
