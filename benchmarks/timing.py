@@ -82,13 +82,16 @@ def first_line(error: Exception) -> str:
 
 
 def announce_multiply_add_rate() -> float:
-    """Prints and returns the float32 multiply-adds that the card does in a microsecond."""
+    """Prints and returns the float32 multiply-adds that the card does in a microsecond.
+
+    It times multiplications, which cost the same. XLA does not always fuse an addition with one.
+    """
     steps, data = 256, jnp.zeros(1 << 25, "float32")
 
     @jax.jit
     def iterate(x: jax.Array) -> jax.Array:
         for _ in range(steps):
-            x = jax.lax.square(x) + 0.125
+            x = jax.lax.square(x)
         return x
 
     rate = steps * data.size / microseconds(lambda: iterate(data), jax.block_until_ready)
