@@ -32,8 +32,10 @@ constexpr FfiTarget kTargets[] = {
     {"jaxgpu_apply", handle_warp},
     // No module holds these.
     {"jaxgpu_copy_view", handle_copy_view},
+    {"jaxgpu_correlate", handle_correlate},
     {"jaxgpu_decode", handle_decode},
     {"jaxgpu_gather", handle_gather},
+    {"jaxgpu_tile_histograms", handle_tile_histograms},
     {"jaxgpu_uniform", handle_uniform},
 };
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,10 +17,14 @@ from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample
 from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.jit import jitted
+from jaxgpu._core.jit import broadcasting, jitted
 from jaxgpu._core.operands import Operand, check_limit
+from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.rounding import computed_once
+from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops.borders import fold_index
+
+_MAX_KERNEL_CHANNELS = 16
 
 
 def clahe(
@@ -54,19 +57,27 @@ def _clahe(x: Batch, clip_limit: jax.Array, grid: tuple[int, ...]) -> jax.Array 
     check_limit("the number of pixels in an image of x", math.prod(slot), 2**30)
     bins = math.prod(grid) * x.channels * (dtypes.full_scale(x.dtype) + 1)
     check_limit("the tiles of grid, times the channels and levels of x,", bins, 2**28)
+    (height, width), (rows, columns) = x.extents(), grid
+    # If either side is no multiple of its tiles, OpenCV lengthens both.
+    uneven = jnp.asarray((height % rows != 0) | (width % columns != 0), "int32")
+    sides = jnp.stack([height // rows + uneven, width // columns + uneven], -1)
+    tile = Operand("x", jnp.maximum(sides, 1), 1)
+    counts = Operand("x", x.bind(_histograms_op, tile, grid=grid), 4)
     limit = Operand("clip_limit", clip_limit.astype("float32"), 0)
-    return x.bind_same_size(_clahe_op, limit, grid=grid)
+    return x.bind_same_size(_clahe_op, tile, counts, limit)
 
 
 def _definition(
-    x: jax.Array, clip_limit: jax.Array, sizes: Any = None, *, layout: Layout, grid: tuple[int, ...]
+    x: jax.Array,
+    tile: jax.Array,
+    counts: jax.Array,
+    clip_limit: jax.Array,
+    sizes: Any = None,
+    *,
+    layout: Layout,
 ) -> jax.Array:
-    image = Sample(x, sizes, layout)
-    (height, width), (rows, columns) = image.extents, grid
-    # If either side is no multiple of its tiles, OpenCV lengthens both.
-    uneven = jnp.asarray((height % rows != 0) | (width % columns != 0), "int32")
-    tile = [jnp.maximum(n // count + uneven, 1) for n, count in ((height, rows), (width, columns))]
-    tables = _tables(_histograms(image, grid, tile), clip_limit, tile[0] * tile[1]).astype(x.dtype)
+    image, (rows, columns, _, levels) = Sample(x, sizes, layout), counts.shape
+    tables = _tables(counts.reshape(-1, levels), clip_limit, tile[0] * tile[1]).astype(x.dtype)
 
     def look_up(row: jax.Array, column: jax.Array) -> jax.Array:
         bins = _bins(x, row, column, columns)
@@ -88,18 +99,32 @@ def _bins(x: jax.Array, row: jax.Array, column: jax.Array, columns: int) -> jax.
     return (tiles * channels + jnp.arange(channels, dtype="int32")) * levels + x.astype("int32")
 
 
-def _histograms(image: Sample, grid: Sequence[int], tile: Sequence[jax.Array]) -> jax.Array:
-    """`[tiles * C, levels]` counts. Tiles that reach beyond the image see it reflected."""
-    x, tiles = image.pixels, []
+@broadcasting
+def _histograms(
+    x: jax.Array, tile: jax.Array, sizes: Any = None, *, layout: Layout, grid: tuple[int, ...]
+) -> jax.Array:
+    """`[rows, columns, C, levels]` counts. Tiles that reach beyond the image see it reflected."""
+    image, shape, tiles = Sample(x, sizes, layout), _histograms_type(x, grid=grid).shape, []
+    if 0 in x.shape:
+        return jnp.zeros(shape, "int32")
     for axis, count in enumerate(grid):
         places = jnp.arange(x.shape[axis] + count, dtype="int32")
         x = jnp.take(x, fold_index(places, image.extents[axis], "reflect")[0], axis, mode="clip")
         tiles.append(jnp.minimum(places // tile[axis], count))
-    levels = dtypes.full_scale(x.dtype) + 1
-    counts = jnp.zeros(math.prod(grid) * x.shape[2] * levels, "int32")
+    counts = jnp.zeros(math.prod(shape), "int32")
     in_grid = (tiles[0] < grid[0])[:, None, None] & (tiles[1] < grid[1])[:, None]
     bins = jnp.where(in_grid, _bins(x, tiles[0], tiles[1], grid[1]), counts.size)
-    return counts.at[bins].add(1, mode="drop", wrap_negative_indices=False).reshape(-1, levels)
+    return counts.at[bins].add(1, mode="drop", wrap_negative_indices=False).reshape(shape)
+
+
+def _histograms_type(x: Any, *_: Any, grid: tuple[int, ...], **__: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((*grid, x.shape[2], dtypes.full_scale(x.dtype) + 1), np.int32)
+
+
+def _histograms_attributes(x: Any, *_: Any, layout: Layout, **__: Any) -> dict[str, Any] | None:
+    """The bins of uint16 do not fit in shared memory. The kernel reads one channel at a time."""
+    has_kernel = x.dtype == np.uint8 and x.shape[2] <= _MAX_KERNEL_CHANNELS
+    return {"layout": layout.attribute} if has_kernel else None
 
 
 def _tables(counts: jax.Array, clip_limit: jax.Array, area: jax.Array) -> jax.Array:
@@ -122,4 +147,7 @@ def _nearest_tiles(pixels: int, side: jax.Array, count: int) -> tuple[jax.Array,
     return before, after, position - first
 
 
+_histograms_op = define_primitive(
+    OpSpec("tile_histograms", _histograms, _histograms_type, _histograms_attributes)
+)
 _clahe_op = define_plain_op("clahe", _definition)

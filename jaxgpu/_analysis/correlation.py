@@ -21,9 +21,12 @@ from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample
 from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike
-from jaxgpu._core.jit import jitted
+from jaxgpu._core.jit import broadcasting, jitted
 from jaxgpu._core.operands import Operand
+from jaxgpu._core.primitive import define_primitive
+from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops.borders import BORDERS
+from jaxgpu._ops.signed import with_signed_integers
 
 
 def correlate(
@@ -54,16 +57,30 @@ def correlate(
 @jitted(static=("border",))
 def _correlate(x: Batch, kernel: jax.Array, border: str) -> jax.Array | Padded:
     weights = Operand("kernel", kernel.astype(dtypes.compute_dtype(x.dtype)), 2)
-    return x.bind_same_size(_correlate_op, weights, border=border)
+    return x.bind_same_size(_correlate_op, weights, border=border, dtype=x.dtype)
 
 
+@broadcasting
 def _correlate_definition(
-    x: jax.Array, kernel: jax.Array, sizes: Any = None, *, layout: Layout, border: str
+    x: jax.Array,
+    kernel: jax.Array,
+    sizes: Any = None,
+    *,
+    layout: Layout,
+    border: str,
+    dtype: np.dtype,
 ) -> jax.Array:
     image = Sample(values.as_floats(x), sizes, layout)
     planes = windows.bordered_planes(image, kernel.shape, border)
     sums = windows.sum_over_window(jnp.multiply, kernel.shape, planes, kernel)
-    return dtypes.narrow(windows.to_image(image, sums), x.dtype)
+    return dtypes.narrow(windows.to_image(image, sums), dtype)
+
+
+def _correlate_attributes(
+    x: jax.ShapeDtypeStruct, *_: Any, layout: Layout, border: str, dtype: np.dtype
+) -> dict[str, Any] | None:
+    attributes = {"layout": layout.attribute, "border": np.int32(BORDERS.index(border))}
+    return attributes if dtypes.has_kernels(dtype) else None
 
 
 def sobel(
@@ -111,5 +128,6 @@ def _sobel_result(x: Any, *_: Any, dtype: np.dtype, **__: Any) -> tuple[jax.Shap
     return (jax.ShapeDtypeStruct(x.shape, dtype),) * 2
 
 
-_correlate_op = define_plain_op("correlate", _correlate_definition)
+_spec = OpSpec("correlate", _correlate_definition, lambda x, *_, **__: x, _correlate_attributes)
+_correlate_op = with_signed_integers(define_primitive(_spec))
 _sobel_op = define_plain_op("sobel", _sobel_definition, _sobel_result)

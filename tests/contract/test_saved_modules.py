@@ -58,8 +58,9 @@ def test_every_target_has_a_saved_module():
 
 @pytest.mark.built
 def test_every_handler_is_a_target_but_those_that_no_module_can_hold():
-    """Views are copied outside any trace, draws export as plain JAX, and `decode` refuses to."""
-    never_saved = {"jaxgpu_copy_view", "jaxgpu_uniform", "jaxgpu_decode", "jaxgpu_gather"}
+    """Views are copied outside any trace, `decode` refuses to export, and the rest do as JAX."""
+    names = "copy_view decode uniform gather correlate tile_histograms"
+    never_saved = {f"jaxgpu_{name}" for name in names.split()}
     assert sorted(native.module.handlers.keys() - never_saved) == TARGETS
 
 

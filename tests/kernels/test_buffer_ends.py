@@ -1,7 +1,9 @@
 """Every image kernel, on the first and last pixels of buffers whose sizes fit no word or vector.
 
-A read past the end changes no value. It shows under tests/emulator/sanitize or compute-sanitizer.
+A read past the end changes no value. It shows under the emulator's `sanitize` or compute-sanitizer.
 """
+
+import functools
 
 import jax
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 
 import jaxgpu as jg
 from helpers import assert_agree, assert_same_bits, cotangent_for, gradients_of, noise, unit
+from launches import run_on
 
 HEIGHT, WIDTH = 35, 67
 CENTRES = np.moveaxis(np.indices((HEIGHT, WIDTH), "float32")[::-1], 0, -1) + 0.5
@@ -28,6 +31,7 @@ IDENTITIES = {
     "resize-lanczos": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="lanczos3"),
     "blur-wide": lambda x: jg.gaussian_blur(x, 0.13, radius=40),
     "blur": lambda x: jg.gaussian_blur(x, 0.13, radius=2),
+    "correlate": lambda x: jg.correlate(x, np.pad([[1]], 2)),
     "sharpness": lambda x: jg.sharpness(x, 1),
     "color": lambda x: jg.convert_color(x, *[{1: "gray", 3: "rgb"}[x.shape[-1]]] * 2),
     "jitter": lambda x: jg.adjust_color(x, contrast=1 + 2**-20),
@@ -85,4 +89,13 @@ def test_resizing_flat_images_at_each_number_of_taps(rng, container, side, dtype
 def test_shrinking_flat_images_whose_rows_are_whole_vectors(rng, channels):
     colors = noise(rng, (3, 1, 1, channels), "uint8")
     got = jg.resize(np.tile(colors, (1, HEIGHT, 80, 1)), (7, 19))
+    assert_same_bits(got, np.broadcast_to(colors, got.shape))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_antialiased_warp_of_flat_images_up_to_their_last_pixels(rng, channels):
+    colors = noise(rng, (3, 1, 1, channels), "uint8")
+    x, matrix = np.tile(colors, (1, HEIGHT, WIDTH, 1)), np.diag([WIDTH / 55, HEIGHT / 30, 1])
+    shrink = functools.partial(jg.warp, size=(30, 55), inverse=True, antialias=True, border="edge")
+    got = run_on("warp_tiles", shrink, x, matrix)
     assert_same_bits(got, np.broadcast_to(colors, got.shape))

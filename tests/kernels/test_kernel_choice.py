@@ -70,6 +70,8 @@ CHOICES = [
     ("blur_tiles", lambda x: jg.gaussian_blur(x, 1), "uint8", (6, 4, 3)),
     ("blur_strips", lambda x: jg.gaussian_blur(x, 11), "uint8", (6, 4, 3)),
     ("blur_gradient", gradient(lambda x: jg.gaussian_blur(x, 1)), "float32", (6, 4, 3)),
+    ("correlate_tiles", lambda x: jg.correlate(x, np.eye(3)), "uint8", (6, 4, 3)),
+    ("tile_histograms", jg.clahe, "uint8", (6, 4, 3)),
     ("sample_bilinear", lambda x: jg.sample(x, POINTS), "uint8", (8, 16, 3)),
     ("sample_bilinear", warp(), "float32", (8, 16, 3)),
     ("warp_tiles", warp(), "uint8", (8, 16, 3)),
