@@ -195,7 +195,9 @@ def test_record_stream_covers_a_copy_for_pytorch(torch):
 
     def trial(record):
         tensor = jg.to_torch(one)
-        side.wait_stream(torch.cuda.current_stream())
+        # A copy that is still queued, as on a busy card, would keep the tensor's memory from reuse.
+        torch.cuda.synchronize()
+        jg.exchange.flush()
         if record:
             jg.exchange.record_stream(tensor[5:], side.cuda_stream)
         with torch.cuda.stream(side):
