@@ -63,6 +63,8 @@ CHOICES = [
     ("resize_columns resize_strips", resize((3, 3), fit="pad"), "uint8", (6, 4, 3)),
     ("resize_strips", resize((3, 3), method="lanczos3"), "uint8", (6, 4, 3)),
     ("resize_strips", resize((3, 3)), "uint8", (6, 4, 2)),
+    ("resize_strips", resize((3, 15)), "uint8", (27, 30, 3)),
+    ("resize_columns", resize((3, 16)), "uint8", (27, 30, 3)),
     ("gather_pixels", resize((3, 3), method="nearest"), "int32", (6, 4, 1)),
     ("gather_pixels", shift, "uint8", (6, 4, 9)),
     ("resize_gradient", gradient(resize((3, 3))), "float32", (6, 4, 3)),

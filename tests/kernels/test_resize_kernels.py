@@ -117,7 +117,7 @@ def test_shrinking_a_padded_batch(rng, fit):
 
     def call(data, sizes):
         options = {"fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
-        return jg.resize(jg.Padded(data, sizes), (11, 13), **options)
+        return jg.resize(jg.Padded(data, sizes), (13, 11), **options)
 
     kernels = COLUMNS if fit == "pad" else "resize_columns"
     assert_like_general(kernels, call, x.data, x.sizes)

@@ -104,8 +104,11 @@ bool fits_typical_tile(const ResizeParams& p, int width) {
 }
 
 bool takes_columns(const ResizeParams& p) {
+  using Policy = ResizeColumnsPolicy;
   const int channels = p.source.format.channels;
-  return (channels == 1 || channels == 3 || channels == 4) &&
+  const bool is_narrow = p.target.size.width < Policy::kNarrowWidth && !p.source.is_packed() &&
+                         estimate_taps(p).vertical.scale > Policy::kNarrowScale;
+  return !is_narrow && (channels == 1 || channels == 3 || channels == 4) &&
          (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
          fits_typical_tile(p, kWarpSize);
 }

@@ -30,6 +30,9 @@ struct ResizeColumnsPolicy {
   static constexpr int kMinSharedBytesPerThread = 192;
   // With more, an SM holds too few blocks.
   static constexpr int kRoomySharedBytes = 48 << 10;
+  // A result under kNarrowWidth leaves most of a warp idle. The general kernel is then faster, once
+  // each row of the result stands for more than kNarrowScale rows of the source.
+  static constexpr int kNarrowWidth = 16, kNarrowScale = 8;
   // The tile height that is assumed while the width is chosen.
   static constexpr int kTypicalTileRows = 32;
 
