@@ -17,12 +17,12 @@ __device__ __forceinline__ auto load_run(const uint8_t* first, int count) {
   Values<float, kRunTaps * kChannels> values = {};
   if constexpr (std::is_integral_v<T> && kBytes % 4 != 0) {
     // Aligned words take a third of the cache's look-ups that single bytes would.
-    const uintptr_t address = reinterpret_cast<uintptr_t>(first);
-    const auto* const aligned = reinterpret_cast<const uint32_t*>(address & ~uintptr_t{3});
+    const int lead = misalignment(first) % 4;
+    const auto* const aligned = reinterpret_cast<const uint32_t*>(first - lead);
     Words<kRunTaps * kBytes / 4> words;
 #pragma unroll
     for (int i = 0; i < kRunTaps * kBytes / 4; ++i)
-      words.word[i] = unaligned_word(__ldg(aligned + i), __ldg(aligned + i + 1), address);
+      words.word[i] = unaligned_word(aligned[i], aligned[i + 1], lead);
 #pragma unroll
     for (int i = 0; i < kRunTaps * kChannels; ++i) values[i] = unpack<T>(words, i);
   } else {

@@ -30,15 +30,16 @@ struct StripsPolicy {
   static constexpr int kTableRows = 64, kMaxTilePixels = 512, kMaxSlab = 32, kTableBytes = 5120;
   // A narrower slab would use only part of each memory sector that it loads.
   static constexpr int kMinSlabBytes = 32;
+  static_assert(kMinSlabBytes <= kMaxSlab);
   // Neighbouring tiles both filter the columns between them. A tile's input is therefore made at
   // least this many times as wide as the taps of one output.
   static constexpr int kTileOverTaps = 4;
 
   // Work is counted in steps, in each of which every thread loads from one row. A pass costs
   // kPassSteps besides. A smaller job is not worth its set-up, and a larger one may finish late.
-  static constexpr int kPassSteps = 16, kSmallestJob = 32, kLargestJob = 1024;
+  static constexpr int kPassSteps = 16, kSmallestJob = 32, kLargestJob = 384;
   // With this many jobs for each block, the last round of them is a small part of the time.
-  static constexpr int kJobsPerBlock = 3;
+  static constexpr int kJobsPerBlock = 6;
   // A thread adds up the partial sums of a split tile one by one.
   static constexpr int kMaxSplits = 128;
   // Every block of a team looks at all the team's samples, so a large batch has several teams. One
