@@ -1,1 +1,1 @@
-"""Filters, metrics and the ops of detectors. They are plain JAX, or are built on other ops."""
+"""Filters, metrics and the ops of detectors. Most are plain JAX, or are built on other ops."""

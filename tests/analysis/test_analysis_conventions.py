@@ -1,4 +1,4 @@
-"""The conventions, for the ops that have no kernel and so no row in `op_table`.
+"""The conventions, for the analysis ops, which have no row in `op_table`.
 
 They share their rules for `vmap`, broadcasting and derivatives with the ops of that table. What is
 their own is tested here with three programs each: a sharded batch, its gradient, and one image.
