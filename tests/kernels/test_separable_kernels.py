@@ -68,7 +68,7 @@ def assert_is_product(rng, family, call, x, down, across):
         ("float32", (70, 5, 6, 70), (3, 4), "linear"),
         ("float32", (1, 6, 5, 1030), (4, 7), "linear"),
         ("float16", (3, 40, 40, 36), (1, 1), "linear"),
-        # Vectors of channels whose taps take several chunks, and tiles shorter than a pass.
+        # Vectors of channels whose taps take several chunks.
         ("float32", (1, 400, 2500, 4), (7, 30), "lanczos3"),
         # The gradient of an enlargement has the splits.
         ("float32", (1, 2, 3, 2), (300, 500), "cubic"),
