@@ -39,6 +39,8 @@ ROUND = 50
 LEAST_RANKED = 100
 # How many times slower than each peer a call may be.
 ALLOWED = {"JAX": 1.5, "PyTorch": 1.0}
+# A shorter call is worth no code of its own. If it is behind a peer, it is listed but does not fail.
+LEAST_JUDGED = 30
 # Plain JAX is left out if it needs more. XLA waits for seconds before it gives up on memory.
 MOST_SCRATCH = 16e9
 WORST_SHOWN = 20
@@ -146,7 +148,7 @@ def load_pytorch() -> ModuleType | None:
 
 
 def summarise(outcomes: list[Outcome]) -> bool:
-    """Prints the findings, and returns whether any case failed or is behind a peer."""
+    """Prints the findings, and returns whether any case failed, or is long and behind a peer."""
     ranked = [each for each in outcomes if each.time > LEAST_RANKED]
     ranked.sort(key=lambda each: -each.time / each.floor)
     title = f"The worst of the {len(ranked)} calls of more than {LEAST_RANKED} microseconds:"
@@ -158,7 +160,7 @@ def summarise(outcomes: list[Outcome]) -> bool:
         behind = [each for each in compared if each.is_behind(peer)]
         title = f"{len(behind)} of {len(compared)} take over {allowed} times as long as {peer}:"
         print_table(title, behind)
-        found += behind
+        found += [each for each in behind if each.time >= LEAST_JUDGED]
     return bool(found)
 
 

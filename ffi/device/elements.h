@@ -5,6 +5,9 @@
 
 namespace jaxgpu {
 
+// The values that a uint8 can have.
+constexpr int kLevels = 256;
+
 // The stored value that stands for 1.
 constexpr float full_scale(PixelType type) {
   return type == PixelType::kUint8 ? 255.0f : type == PixelType::kUint16 ? 65535.0f : 1.0f;

@@ -89,6 +89,11 @@ struct Target {
     const uint32_t width = size.width, pixel_bytes = format.bytes();
     return data + ((int64_t{sample} * size.height + y) * width + x) * pixel_bytes;
   }
+
+  // A sample to read, for a batch that is a cotangent.
+  Image operator[](uint32_t sample) const {
+    return {at(sample, 0, 0), pitch(), size.height, size.width};
+  }
 };
 
 }  // namespace jaxgpu

@@ -100,6 +100,31 @@ __device__ __forceinline__ float unpack(T element) {
   }
 }
 
+// Adjacent elements as they come from global memory. Indexing unpacks one. If kIsVector, they must
+// be aligned to their whole size, of 4, 8 or 16 bytes, and are loaded in one access.
+template <class T, int kCount, bool kIsVector = (kCount >= 4)>
+struct LoadedElements {
+  Words<kIsVector ? kCount * sizeof(T) / 4 : kCount> words;
+
+  // Unless they are a vector, only the first `valid` elements need exist. The others become zeros.
+  __device__ __forceinline__ void load(const uint8_t* from, int valid = kCount) {
+    if constexpr (kIsVector) {
+      using Vector = std::conditional_t<sizeof(words) == 4, uint32_t,
+                                        std::conditional_t<sizeof(words) == 8, uint2, uint4>>;
+      words = std::bit_cast<decltype(words)>(__ldg(reinterpret_cast<const Vector*>(from)));
+    } else {
+      const auto* const elements = reinterpret_cast<const Unsigned<sizeof(T)>*>(from);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) words.word[i] = i < valid ? __ldg(elements + i) : 0;
+    }
+  }
+
+  __device__ __forceinline__ float operator[](int i) const {
+    if constexpr (kIsVector) return unpack<T>(words, i);
+    return std::is_integral_v<T> ? __uint_as_float(words.word[i]) : unpack<T>(words.word[i], 0);
+  }
+};
+
 // 2^149 is no float32, so an unpacked integer is restored in two steps: weights are multiplied by
 // kWeightGain, which makes their products normal numbers, and the weighted sum by kSumGain.
 template <class T>

@@ -164,6 +164,13 @@ __device__ __forceinline__ Words<ceil_div(kBytes, 4)> load_global_bytes(const ui
   return join_elements<kAlign>(__ldg(halves), __ldg(halves + 1));
 }
 
+// Starts to bring the line that holds `address` into the L2 cache.
+__device__ __forceinline__ void prefetch_line([[maybe_unused]] const uint8_t* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // Writes words. `address` must be a multiple of 16 if their size is, and otherwise of 4.
 template <int kCount>
 __device__ inline void write_words(uint8_t* address, const Words<kCount>& words) {

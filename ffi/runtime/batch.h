@@ -70,4 +70,14 @@ class Batch {
   int64_t samples_ = 1;
 };
 
+inline void require_filterable(const Source& source, const Target& target) {
+  require(source.format.type != PixelType::kOpaque && target.format.type != PixelType::kOpaque,
+          "this dtype cannot be filtered");
+}
+
+inline void require_same_size_and_dtype(const Source& source, const Target& target) {
+  require(source.buffer == target.size && source.format == target.format,
+          "this op keeps the size and the dtype");
+}
+
 }  // namespace jaxgpu

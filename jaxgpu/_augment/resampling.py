@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._batch.interface import Batch
-from jaxgpu._core import arguments
+from jaxgpu._core import arguments, settings
 from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand, broadcast_leading_axes
 from jaxgpu._ops import point_sampling
@@ -45,7 +45,9 @@ def resample(
     nearest = method == "nearest"
     # Whole pixels have no ties.
     only_copies = nearest and motion == Motion.WHOLE_PIXELS
-    if only_copies and only_copies_labels(x, levels):
+    # XLA adds up the gradient of a gather, in any order.
+    gathers_floats = levels.dtype == x.dtype and not settings.exact_sums.value
+    if only_copies and (only_copies_labels(x, levels) or (gathers_floats and not levels.normalize)):
         broadcast_leading_axes([("x", x.shape), ("geometry", backward.shape[:-2])])
         rows, columns = (
             _whole_pixels(backward[..., axis, axis], backward[..., axis, 2], count, extent, border)

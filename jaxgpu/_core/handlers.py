@@ -34,6 +34,8 @@ class Handlers:
     split_ndim: int
     partitioned: bool
     exact_sums: bool
+    # Whether `jax.export` is saving the call, which must then keep to its format.
+    exported: bool
 
     def forward(self, *operands: jax.Array, **options: Any) -> list[jax.Array]:
         """Calls `jaxgpu_<name>`, whose results are the op's and then its scratch buffers."""
@@ -63,11 +65,13 @@ class Handlers:
 
         - `wanted`: bit `i` is set if it is to compute the gradient of operand `i`.
         - `exact_sums`: whether it accumulates the image's gradient in 64-bit fixed point.
+        - `gathered_taps`, if that method gives a number.
 
         Its results, of which those not wanted are left out, are:
 
         1. The image's gradient in float32. The handler zeroes it and scatter-adds into it, so
-           samples that share an image add into one buffer.
+           samples that share an image add into one buffer. With `gathered_taps`, it has the
+           image's dtype instead, and the handler writes each element once.
         2. For each other operand, float32 partial sums `[*batch, count, *sample]`, which need no
            atomics. `GradientSpec.partial_sums` gives the counts.
         3. With `exact_sums`, uint32 scratch `[*image gradient, 2]` for the 64-bit sums.
@@ -76,8 +80,8 @@ class Handlers:
             wanted: The type of each wanted gradient, by the index of its operand.
 
         Returns:
-            Float32 gradients by that index. They are not yet summed over every batch axis that has
-            size 1 in `wanted`.
+            The gradients by that index. They are not yet summed over every batch axis that has size
+            1 in `wanted`.
         """
         assert self.spec.gradient
         batch_ndim = len(self.batch)
@@ -93,6 +97,9 @@ class Handlers:
         ]
         buffers = [jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes]
         exact_sums = self.exact_sums and 0 in wanted
+        if taps := self.gathered_taps(wanted, *types, **options):
+            attributes, exact_sums = {**attributes, "gathered_taps": np.int32(taps)}, False
+            buffers[0] = buffers[0].update(dtype=types[0].dtype)
         if exact_sums:
             buffers.append(jax.ShapeDtypeStruct((*shapes[0], 2), np.uint32))
         image, *parameters = operands
@@ -110,6 +117,16 @@ class Handlers:
             index: _add_partial_sums(output, batch_ndim) if index else output
             for index, output in zip(wanted, outputs, strict=False)
         }
+
+    def gathered_taps(self, wanted: Mapping[int, Any], *types: Any, **options: Any) -> int | None:
+        """The taps of the image's gradient, if the handler is to gather it rather than scatter.
+
+        That needs no atomics and no float32 copy, but each sample must have an image of its own.
+        """
+        assert self.spec.gradient
+        if self.exported or 0 not in wanted or wanted[0].shape[: len(self.batch)] != self.batch:
+            return None
+        return self.spec.gradient.gathered_taps(*types, **options)
 
     def _handler_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """`shape`, with its batch axes of size 1 expanded if the handler cannot be given those."""

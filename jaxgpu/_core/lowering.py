@@ -54,8 +54,9 @@ def to_handler(
 ) -> Any:
     """Lowers to a handler if the op has one for this call, and else to the definition."""
     operands, results = jax_internals.operand_types(ctx), jax_internals.result_types(ctx)
-    op = None if plain else _handled_op(computation, sample_types(operands, batch_ndim))
-    if op is None or (jax_internals.is_exported(ctx) and not op.spec.exported):
+    types, exported = sample_types(operands, batch_ndim), jax_internals.is_exported(ctx)
+    op = None if plain else _handled_op(computation, types)
+    if op is None or (exported and not op.spec.exported):
         return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
     handlers = Handlers(
         op.spec,
@@ -63,11 +64,18 @@ def to_handler(
         split_ndim=batch_ndim - local_ndim,
         partitioned=jax_internals.is_partitioned(ctx) and sharding.can_split(*operands, *results),
         exact_sums=exact_sums,
+        exported=exported,
     )
     function: Callable[..., Arrays]
     if isinstance(computation, Gradient):
+        assert op.spec.gradient
         wanted = dict(zip(computation.indices, results, strict=True))
-        function = functools.partial(_gradients, handlers, op, wanted, computation.operand_count)
+        count = computation.operand_count
+        if op.spec.gradient.prefers_plain(*types[:count], **op.options) and not (
+            exact_sums or handlers.gathered_taps(wanted, *types[:count], **op.options)
+        ):
+            return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
+        function = functools.partial(_gradients, handlers, op, wanted, count)
     else:
         function = functools.partial(handlers.forward, **op.options)
     return jax_internals.lower_function(function, ctx, values)

@@ -25,6 +25,12 @@ class GradientSpec:
     # A JAX function to lower in place of `Handlers.gradient`, if the handler does only part of the
     # work. It has that method's arguments, `self` included, and its result.
     function: Callable[..., dict[int, jax.Array]] | None = None
+    # Takes what `attributes` does. Returns the most results that read one pixel of the image along
+    # either axis, or None if the handler cannot gather the image's gradient from them.
+    gathered_taps: Callable[..., int | None] = lambda *operands, **options: None
+    # Takes the same. Returns whether plain JAX scatters the image's gradient faster than the
+    # handler, which then serves only to gather it or to add it up exactly.
+    prefers_plain: Callable[..., bool] = lambda *operands, **options: False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -29,6 +29,8 @@ from jaxgpu._ops.taps import gaussian_filter
 from jaxgpu._ops.volumes import along_depth
 
 _MAX_RADIUS = 2**15
+# With a larger radius, rows of fewer elements leave most of the kernels' threads idle.
+_MIN_ROW, _MAX_RADIUS_OF_NARROW_ROWS = 48, 32
 
 
 def gaussian_blur(
@@ -156,9 +158,15 @@ def _gradient_attributes(
     }
 
 
+def _is_narrow(x: jax.ShapeDtypeStruct, *_: Any, radii: tuple[int, ...], **__: Any) -> bool:
+    """Whether plain JAX is faster, as the kernels share out many taps only along a row."""
+    row = x.shape[1] * x.shape[2]
+    return isinstance(row, int) and row < _MIN_ROW and max(radii) > _MAX_RADIUS_OF_NARROW_ROWS
+
+
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
     has_kernels = isinstance(x.shape[-1], int) and dtypes.has_kernels(x.dtype, options["dtype"])
-    return _gradient_attributes(**options) if has_kernels else None
+    return _gradient_attributes(**options) if has_kernels and not _is_narrow(x, **options) else None
 
 
 def _kernel_gradient(
@@ -178,7 +186,10 @@ def _kernel_gradient(
 
 
 _gradient = GradientSpec(
-    _gradient_attributes, lambda shape: [gradient_threads(shape) * shape[-1]], _kernel_gradient
+    _gradient_attributes,
+    lambda shape: [gradient_threads(shape) * shape[-1]],
+    _kernel_gradient,
+    prefers_plain=_is_narrow,
 )
 _spec = OpSpec("gaussian_blur", _definition, resampled_type, _attributes, _gradient)
 _blur_op = with_signed_integers(define_primitive(_spec))

@@ -30,7 +30,7 @@ from jaxgpu._ops import separable
 from jaxgpu._ops.gather import bind_gather, gather_sample, only_copies_labels
 from jaxgpu._ops.levels import Levels, as_levels, gradient_with_levels, normalized, to_result
 from jaxgpu._ops.signed import with_signed_integers
-from jaxgpu._ops.taps import METHODS, Span, box_filter, canonical_filter
+from jaxgpu._ops.taps import METHODS, RADII, Span, box_filter, canonical_filter
 from jaxgpu._ops.ties import settled_box
 from jaxgpu._ops.volumes import along_depth
 
@@ -41,6 +41,9 @@ _MAX_SCRATCH, _MIN_SOURCE_FOR_SCRATCH = 2**20, 2**16
 _SOURCE_PER_SCRATCH = 64
 # Fewer partial results than this do not repay the launch that adds them up.
 _MIN_SPLITS = 4
+# The kernel that gathers a gradient keeps its taps in registers. It also adds up a filter's weights
+# again for each pixel that the filter reads, so the filter must not be wide.
+_MAX_GATHERED_TAPS, _MAX_GATHERED_WIDTH = 12, 64
 
 
 def resize(
@@ -180,7 +183,7 @@ def _resize(x: Batch, levels: Levels, *, fit: str, **options: Any) -> jax.Array:
     box = fitted_box(height, width, options["size"], fit)
     if options["method"] == "nearest":
         box = settled_box(box[..., :2], box[..., 2:], nearest=True)
-    return bind_resize(x, box, np.False_, levels, inside=fit != "pad", **options)
+    return bind_resize(x, box, np.False_, levels, fit=fit, **options)
 
 
 @jitted(static=("size", "method", "antialias"))
@@ -215,7 +218,7 @@ def _resize_volume(x: Batch, levels: Levels, *, size: tuple[int, ...], **options
     return jnp.broadcast_to(result, (*shape, *size, x.channels))
 
 
-@jitted(static=("size", "method", "antialias", "inside"))
+@jitted(static=("size", "method", "antialias", "fit"))
 def bind_resize(
     x: Batch,
     box: jax.Array,
@@ -225,11 +228,11 @@ def bind_resize(
     size: tuple[int, ...],
     method: str,
     antialias: bool,
-    inside: bool = False,
+    fit: str | None = None,
 ) -> jax.Array:
     """`crop_resize` of arguments that are already checked.
 
-    `inside` promises that each box lies within its image, which saves the kernels a launch.
+    `fit` promises that each box is its `fitted_box`, so that the kernels can be chosen by its size.
     """
     arguments.check_sampled_sides("x", x.slot or ())
     box = box.astype(dtypes.compute_dtype(x.dtype, levels.dtype))
@@ -248,7 +251,7 @@ def bind_resize(
         antialias=antialias,
         normalize=levels.normalize,
         dtype=levels.dtype,
-        inside=inside,
+        fit=fit,
     )
 
 
@@ -278,7 +281,7 @@ def _definition(
     antialias: bool,
     normalize: bool,
     dtype: np.dtype,
-    inside: bool,
+    fit: str | None,
 ) -> jax.Array:
     image, rows = Sample(x, sizes, layout), jnp.broadcast_to(rows, (len(rows), x.shape[-1]))
     if method == "nearest":
@@ -308,7 +311,7 @@ def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, A
     # What is left of nearest has floats, for which XLA's gather is fused with whatever follows.
     if not has_kernels or options["method"] == "nearest":
         return None
-    return {**_gradient_attributes(**options), "inside": options["inside"]}
+    return {**_gradient_attributes(**options), "inside": options["fit"] in ("stretch", "crop")}
 
 
 def _scratch(
@@ -323,6 +326,34 @@ def _scratch(
     return [jax.ShapeDtypeStruct((floats,), np.float32)] if is_useful else []
 
 
+def _gathered_taps(
+    x: jax.ShapeDtypeStruct,
+    *_: Any,
+    layout: Layout,
+    size: tuple[int, int],
+    method: str,
+    antialias: bool,
+    fit: str | None,
+    **__: Any,
+) -> int | None:
+    """Only a stretch of a dense batch has scales that are known before it runs."""
+    if fit != "stretch" or layout is not Layout.DENSE or 0 in (*x.shape, *size):
+        return None
+    most = 0.0
+    for side, count in zip(x.shape, size, strict=False):
+        scale = side / count
+        if method == "area":
+            width = scale + 1
+        else:
+            width = 2 * RADII.get(method, 0.5) * (max(scale, 1) if antialias else 1)
+        if width > _MAX_GATHERED_WIDTH:
+            return None
+        most = max(most, width / scale)
+    # Rounding may add a result at the very end of its filter.
+    taps = math.floor(most + 0.01) + 1
+    return taps if taps <= _MAX_GATHERED_TAPS else None
+
+
 def _partial_sums(result_shape: tuple[int, ...]) -> list[int]:
     """Of the box, of the flag, which has no gradient, and of the levels."""
     threads = gradient_threads(result_shape)
@@ -333,7 +364,12 @@ def _partial_sums(result_shape: tuple[int, ...]) -> list[int]:
 _LEVELS = 3
 
 _gradient = GradientSpec(
-    _gradient_attributes, _partial_sums, gradient_with_levels(_LEVELS, handler_normalizes=True)
+    _gradient_attributes,
+    _partial_sums,
+    gradient_with_levels(_LEVELS, handler_normalizes=True),
+    _gathered_taps,
+    # The kernel's work follows the boxes, of which nearest reads only a pixel for each result.
+    prefers_plain=lambda *_, method, **__: method == "nearest",
 )
 _spec = OpSpec("resize", _definition, resampled_type, _attributes, _gradient, _scratch)
 _resize_op = with_signed_integers(define_primitive(_spec))

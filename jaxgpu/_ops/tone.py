@@ -38,6 +38,8 @@ OPERATIONS = (
 )
 # These run as plain JAX, as XLA fuses them with their neighbours.
 _POINTWISE = {"posterize", "solarize", "invert"}
+# In plain JAX these need no histogram, and are faster on an image that is under a kernel's tile.
+_WITHOUT_HISTOGRAM, _TILE_PIXELS = {"autocontrast", "sharpness"}, 64 * 64
 # The kernels have these only for grey and RGB, which is all that a policy gives them.
 _OF_WHOLE_PIXELS = {"affine", "saturation", "contrast"}
 
@@ -207,6 +209,9 @@ def _attributes(
 ) -> dict[str, Any] | None:
     channels = x.shape[2]
     if x.dtype != np.uint8 or not isinstance(channels, int) or _POINTWISE.issuperset(among):
+        return None
+    pixels = x.shape[0] * x.shape[1]
+    if isinstance(pixels, int) and pixels < _TILE_PIXELS and _WITHOUT_HISTOGRAM.issuperset(among):
         return None
     if channels == 0 or (channels not in (1, 3) and not _OF_WHOLE_PIXELS.isdisjoint(among)):
         return None

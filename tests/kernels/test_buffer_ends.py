@@ -29,10 +29,12 @@ IDENTITIES = {
     "resize": lambda x: jg.resize(x, (HEIGHT, WIDTH)),
     "resize-cubic": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="cubic"),
     "resize-lanczos": lambda x: jg.resize(x, (HEIGHT, WIDTH), method="lanczos3"),
+    "resize-box": lambda x: jg.crop_resize(x, (0, 0, WIDTH, HEIGHT), (HEIGHT, WIDTH)),
     "blur-wide": lambda x: jg.gaussian_blur(x, 0.13, radius=40),
     "blur": lambda x: jg.gaussian_blur(x, 0.13, radius=2),
     "correlate": lambda x: jg.correlate(x, np.pad([[1]], 2)),
-    "sharpness": lambda x: jg.sharpness(x, 1),
+    # Smaller images would be left to plain JAX.
+    "sharpness": lambda x: jg.sharpness(x.reshape(-1, *x.shape[2:]), 1).reshape(x.shape),
     "color": lambda x: jg.convert_color(x, *[{1: "gray", 3: "rgb"}[x.shape[-1]]] * 2),
     "jitter": lambda x: jg.adjust_color(x, contrast=1 + 2**-20),
 }
@@ -53,7 +55,7 @@ def test_identities_and_their_gradients(rng, name, dtype, channels):
         assert_agree(jax.jit(gradients_of(call))(cotangent, x), (cotangent,))
 
 
-@pytest.mark.parametrize("name", ["warp", "resize", "blur"])
+@pytest.mark.parametrize("name", ["warp", "resize", "resize-box", "blur"])
 def test_deterministic_gradients_of_identities(rng, name):
     x, cotangent = noise(rng, (2, 3, HEIGHT, WIDTH, 3))
     with jg.deterministic():
@@ -61,7 +63,7 @@ def test_deterministic_gradients_of_identities(rng, name):
 
 
 def test_images_that_span_every_level_keep_their_contrast(rng):
-    x = noise(rng, (3, HEIGHT, WIDTH, 3), "uint8")
+    x = noise(rng, (3, 3 * HEIGHT, WIDTH, 3), "uint8")
     x[:, -1, -2:] = [[0], [255]]
     assert_same_bits(jg.autocontrast(x), x)
 

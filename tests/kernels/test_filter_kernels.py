@@ -1,4 +1,4 @@
-"""Both blur kernels beside the definition, on both sides of the conditions that pick them."""
+"""The blur kernels beside the definition, on both sides of the conditions that pick them."""
 
 import functools
 
@@ -29,7 +29,9 @@ pytestmark = pytest.mark.kernels
         ("float16", (18, 430, 1), 3, "blur_tiles"),
         ("float32", (18, 30, 4), 1, "blur_tiles"),
         ("uint8", (18, 30, 32), 1, "blur_tiles"),
-        ("uint8", (18, 30, 33), 1, "blur_strips"),
+        ("uint8", (18, 30, 33), 1, "filter_direct"),
+        ("float16", (3, 2, 64), 5, "filter_direct"),
+        ("float16", (3, 2, 64), 6, "blur_strips"),
     ],
 )
 def test_blurring(rng, dtype, shape, radius, kernel, border):
@@ -38,6 +40,7 @@ def test_blurring(rng, dtype, shape, radius, kernel, border):
     # On a GPU, compute-sanitizer's initcheck reports XLA's own loop over the taps.
     with jax.default_device(jax.devices("cpu")[0]):
         expected = plain(call, *args)
+    kernel = "blur_strips" if (kernel, border) == ("filter_direct", "wrap") else kernel
     assert_agree(run_on(kernel, call, *args), expected)
 
 

@@ -14,6 +14,7 @@ from launches import run_on
 POINTS = np.full((1, 8, 16, 2), 3.3, "float32")
 JPEG = "jpeg_plan jpeg_tables jpeg_find_blocks jpeg_pixels"
 TONE = "tone_histogram tone_lookup_tables tone_apply"
+EXACT_RESIZE = "resize_gradient finish_exact_sums"
 
 
 def flip(x):
@@ -57,20 +58,36 @@ CHOICES = [
     ("convert_yuv420", lambda x: jg.convert_color(x, "rgb", "i420"), "uint8", (6, 4, 3)),
     ("jitter_gray_sums jitter_apply", lambda x: jg.adjust_color(x, hue=0.1), "uint8", (6, 4, 3)),
     (TONE, jg.equalize, "uint8", (6, 4, 3)),
-    ("resize_enlarge resize_strips", resize((8, 8)), "uint8", (6, 4, 3)),
-    ("resize_columns", resize((8, 8)), "float32", (6, 4, 3)),
-    ("resize_columns", resize((3, 3), method="cubic"), "uint8", (6, 4, 3)),
-    ("resize_columns resize_strips", resize((3, 3), fit="pad"), "uint8", (6, 4, 3)),
-    ("resize_strips", resize((3, 3), method="lanczos3"), "uint8", (6, 4, 3)),
-    ("resize_strips", resize((3, 3)), "uint8", (6, 4, 2)),
-    ("resize_strips", resize((3, 15)), "uint8", (27, 30, 3)),
-    ("resize_columns", resize((3, 16)), "uint8", (27, 30, 3)),
+    (TONE, jg.autocontrast, "uint8", (64, 64, 3)),
+    ("resize_columns", resize((8, 16)), "float32", (6, 4, 3)),
+    ("resize_columns", resize((3, 16), method="cubic"), "uint8", (6, 4, 3)),
+    ("resize_columns resize_strips", resize((3, 16), fit="pad"), "uint8", (6, 4, 3)),
+    ("resize_columns", resize((3, 16), antialias=False), "uint8", (12, 30, 3)),
+    ("filter_direct", resize((3, 16), antialias=False), "uint8", (13, 30, 3)),
+    ("filter_direct", resize((3, 16), method="lanczos3"), "uint8", (6, 4, 3)),
+    ("filter_direct", resize((3, 16)), "uint8", (6, 4, 5)),
+    ("filter_direct resize_strips", resize((3, 16), fit="pad"), "uint8", (6, 4, 5)),
+    ("filter_direct", resize((3, 15)), "uint8", (17, 30, 3)),
+    ("resize_strips", resize((3, 15)), "uint8", (18, 30, 3)),
+    ("resize_columns", resize((3, 16)), "uint8", (18, 30, 3)),
     ("gather_pixels", resize((3, 3), method="nearest"), "int32", (6, 4, 1)),
     ("gather_pixels", shift, "uint8", (6, 4, 9)),
-    ("resize_gradient", gradient(resize((3, 3))), "float32", (6, 4, 3)),
-    ("resize_gradient finish_exact_sums", gradient(resize((3, 3)), True), "float32", (6, 4, 3)),
+    ("gather_pixels", shift, "float16", (6, 4, 3)),
+    ("filter_direct", gradient(resize((3, 3))), "float32", (6, 4, 3)),
+    ("filter_direct", gradient(resize((3, 3)), True), "float16", (6, 4, 3)),
+    ("filter_direct", gradient(resize((3, 3), method="nearest")), "float32", (6, 4, 3)),
+    ("resize_gradient", gradient(resize((36, 3))), "float32", (6, 4, 3)),
+    ("resize_gradient", gradient(resize((3, 3), fit="crop")), "float32", (6, 4, 3)),
+    (EXACT_RESIZE, gradient(resize((3, 3), fit="crop"), True), "float32", (6, 4, 3)),
+    (
+        EXACT_RESIZE,
+        gradient(resize((3, 3), fit="crop", method="nearest"), True),
+        "float32",
+        (6, 4, 3),
+    ),
     ("blur_tiles", lambda x: jg.gaussian_blur(x, 1), "uint8", (6, 4, 3)),
-    ("blur_strips", lambda x: jg.gaussian_blur(x, 11), "uint8", (6, 4, 3)),
+    ("filter_direct", lambda x: jg.gaussian_blur(x, 1), "uint8", (6, 4, 33)),
+    ("blur_strips", lambda x: jg.gaussian_blur(x, 11), "uint8", (6, 16, 3)),
     ("blur_gradient", gradient(lambda x: jg.gaussian_blur(x, 1)), "float32", (6, 4, 3)),
     ("correlate_tiles", lambda x: jg.correlate(x, np.eye(3)), "uint8", (6, 4, 3)),
     ("tile_histograms", jg.clahe, "uint8", (6, 4, 3)),
@@ -88,6 +105,7 @@ CHOICES = [
     ("sample_gradient_bilinear", gradient(turn), "float32", (8, 16, 3)),
     ("sample_gradient_general", gradient(warp((8, 15))), "float32", (8, 16, 3)),
     ("sample_gradient_general", gradient(warp(method="cubic")), "float32", (8, 16, 3)),
+    ("sample_gradient_general", gradient(warp(method="nearest")), "float32", (8, 16, 3)),
     ("sample_gradient_general finish_exact_sums", gradient(warp(), True), "float32", (8, 16, 3)),
     ("random_uniform", lambda x: jg.random.blur(jax.random.key(0), x.shape[:1]), "uint8", (1,)),
 ]
@@ -98,6 +116,19 @@ CHOICES = [
 def test_a_call_runs_its_kernels_and_an_empty_one_runs_none(rng, kernels, call, dtype, shape):
     run_on(kernels, call, noise(rng, (2, *shape), dtype))
     run_on("", call, noise(rng, (0, *shape), dtype))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "call, dtype, shape",
+    [
+        (jg.autocontrast, "uint8", (63, 64, 3)),
+        (gradient(resize((3, 3), fit="crop", method="nearest")), "float32", (6, 4, 3)),
+        (lambda x: jg.gaussian_blur(x, 11), "uint8", (6, 15, 3)),
+    ],
+)
+def test_plain_jax_takes_the_calls_at_which_it_is_faster(rng, call, dtype, shape):
+    assert "@jaxgpu_" not in jax.jit(call).lower(noise(rng, (2, *shape), dtype)).as_text()
 
 
 @pytest.mark.kernels

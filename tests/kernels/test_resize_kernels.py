@@ -1,5 +1,6 @@
-"""The fast resize kernels beside the general one, on both sides of their conditions."""
+"""resize_columns beside the kernels that take any channels, on both sides of its conditions."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,15 +13,20 @@ from helpers import (
     noise,
     scale_of,
 )
-from launches import run_on, run_widened, with_five_channels
+from launches import run_on, with_five_channels
 
 pytestmark = pytest.mark.kernels
 # Where a box may be too large for a fast kernel, the general one runs after it.
-COLUMNS, ENLARGE = "resize_columns resize_strips", "resize_enlarge resize_strips"
+COLUMNS, DIRECT = "resize_columns resize_strips", "filter_direct resize_strips"
+
+
+def without_columns(call, x, *args):
+    """resize_columns does not take five channels."""
+    return np.asarray(jax.jit(call)(with_five_channels(x), *args))[..., : x.shape[-1]]
 
 
 def assert_like_general(kernel, call, *args, tolerance=5e-5):
-    assert_agree(run_on(kernel, call, *args), run_widened("resize_strips", call, *args), tolerance)
+    assert_agree(run_on(kernel, call, *args), without_columns(call, *args), tolerance)
 
 
 def boxes_of_every_scale(rng, height, width):
@@ -61,7 +67,7 @@ def test_resizing_in_tiles_of_any_height(rng, method, width):
         return jg.crop_resize(x, box, (37, width), method=method, fill=0.25, dtype="float16")
 
     x, boxes = noise(rng, (61, 301, 3), "uint8"), boxes_of_every_scale(rng, 61, 301)
-    expected = run_widened("resize_strips", call, x, boxes)
+    expected = without_columns(call, x, boxes)
     for order in ([25], np.arange(len(boxes)), np.arange(20_000 // width) % len(boxes)):
         assert_agree(run_on(COLUMNS, call, x, boxes[order]), expected[order], 5e-5)
 
@@ -77,21 +83,17 @@ def test_a_scale_of_one_is_exact_where_a_reciprocal_is_not(rng, method):
 
 @pytest.mark.parametrize("method, antialias", [("linear", True), ("linear", False), ("area", True)])
 @pytest.mark.parametrize(
-    "source, shape, result, size, kernel",
+    "source, shape, result, size",
     [
-        # On both sides of a scale of 3 / 4, and of rows of whole runs of four elements.
-        ("uint8", (27, 30, 3), "uint8", (36, 40), ENLARGE),
-        ("uint8", (28, 30, 3), "uint8", (36, 40), COLUMNS),
-        ("uint8", (27, 30, 3), "uint8", (36, 41), COLUMNS),
-        ("uint8", (21, 11, 2), "bfloat16", (37, 42), ENLARGE),
-        ("uint8", (1, 1, 1), "float32", (37, 40), ENLARGE),
-        ("uint16", (9, 1, 4), "uint16", (37, 41), ENLARGE),
+        ("uint8", (27, 30, 3), "uint8", (36, 41)),
+        ("uint8", (1, 1, 1), "float32", (37, 40)),
+        ("uint16", (9, 1, 4), "uint16", (37, 41)),
         # Several tiles, whose rows come in several stages if the box is larger than the image.
-        ("uint8", (43, 61, 3), "float32", (131, 348), ENLARGE),
-        ("uint16", (43, 301, 1), "float16", (131, 1028), ENLARGE),
+        ("uint8", (43, 61, 3), "float32", (131, 348)),
+        ("uint16", (43, 301, 1), "float16", (131, 1028)),
     ],
 )
-def test_enlarging_integers(rng, source, shape, result, size, kernel, method, antialias):
+def test_enlarging_integers(rng, source, shape, result, size, method, antialias):
     def call(x, box):
         options = {"method": method, "antialias": antialias, "dtype": result}
         return jg.crop_resize(x, box, size, fill=0.25 * scale_of(source), **options)
@@ -99,7 +101,7 @@ def test_enlarging_integers(rng, source, shape, result, size, kernel, method, an
     own_scale = np.float32([[-2.3, -3.6, size[1] - 2.3, size[0] - 3.6], [size[1], size[0], 0, 0]])
     boxes = np.vstack([boxes_of_every_scale(rng, *shape[:2]), own_scale, 1.02 * own_scale])
     args = noise(rng, shape, source), boxes
-    assert_like_general(kernel, call, *args, tolerance=1e-5 if result == "float32" else 5e-5)
+    assert_like_general(COLUMNS, call, *args, tolerance=1e-5 if result == "float32" else 5e-5)
 
 
 @pytest.mark.parametrize("fill", [7, -np.inf, np.nan])
@@ -117,18 +119,18 @@ def test_shrinking_a_padded_batch(rng, fit):
 
     def call(data, sizes):
         options = {"fit": fit, "fill": 77, "mean": 0.4, "dtype": "float16"}
-        return jg.resize(jg.Padded(data, sizes), (13, 11), **options)
+        return jg.resize(jg.Padded(data, sizes), (13, 16), **options)
 
     kernels = COLUMNS if fit == "pad" else "resize_columns"
     assert_like_general(kernels, call, x.data, x.sizes)
 
 
 def test_shrinking_one_bright_pixel():
-    x = np.zeros((8, 16, 1), "uint8")
+    x = np.zeros((8, 32, 1), "uint8")
     x[3, 6] = 255
-    expected = np.zeros((4, 8, 1), "float16")
+    expected = np.zeros((4, 16, 1), "float16")
     expected[1:3, 2:4, 0] = np.outer([3 / 8, 1 / 8], [1 / 8, 3 / 8])
-    assert_same_bits(jg.resize(x, (4, 8), dtype="float16"), expected)
+    assert_same_bits(jg.resize(x, (4, 16), dtype="float16"), expected)
 
 
 def test_shrinking_stripes_loses_under_a_fiftieth_of_a_level():
@@ -155,7 +157,7 @@ def test_resizing_rows_that_outgrow_shared_memory(rng, dtype, width, kernel):
         return jg.resize(x, (16, 40))
 
     x = noise(rng, (1, 37, width, 3), dtype)
-    expected = run_widened("resize_strips", call, x)
+    expected = without_columns(call, x)
     assert_agree(run_on(kernel, call, x), expected)
     assert_agree(run_on(COLUMNS, call, jg.Packed.from_list(list(x))), expected)
 
@@ -171,7 +173,7 @@ def test_packed_images_of_every_width(rng, dtype, channels, method):
     images = [noise(rng, (29, width, channels), dtype) for width in 300 * 2 ** np.arange(8)]
     boxes = np.float32([[-0.1 * x.shape[1], 27, x.shape[1], -4] for x in images])
     widened = jg.Packed.from_list(map(with_five_channels, images))
-    expected = np.asarray(run_on("resize_strips", call, widened, boxes))[..., :channels]
+    expected = np.asarray(run_on(DIRECT, call, widened, boxes))[..., :channels]
     assert_agree(run_on(COLUMNS, call, jg.Packed.from_list(images), boxes), expected)
 
 
@@ -190,7 +192,7 @@ def test_no_scale_falls_between_the_two_kernels(rng, dtype, channels, method):
     sides = np.geomspace(1 / 30, 1, 30)[:, None, None] * [[6000, 0], [0, 30000]]
     boxes = np.float32(np.concatenate([0 * sides, np.maximum(sides, 3)], -1))
     widened = jg.Packed.from_list(map(with_five_channels, x.to_list()))
-    expected = np.asarray(run_on("resize_strips", call, widened, boxes))[..., :channels]
+    expected = np.asarray(run_on(DIRECT, call, widened, boxes))[..., :channels]
     assert_agree(run_on(COLUMNS, call, x, boxes), expected)
 
 
@@ -199,12 +201,12 @@ def test_the_general_kernel_leaves_a_whole_image_to_the_fast_one(rng, width):
     """Their weights differ in precision, so the bits show which wrote last."""
     x, options = noise(rng, (40, width, 3), "uint8"), {"size": (17, 224), "dtype": "float16"}
     fast = run_on("resize_columns", lambda x: jg.resize(x, **options), x)
-    assert (fast != run_widened("resize_strips", lambda x: jg.resize(x, **options), x)).any()
+    assert (fast != without_columns(lambda x: jg.resize(x, **options), x)).any()
     both = run_on(COLUMNS, lambda x: jg.crop_resize(x, (0, 0, width, 40), **options), x)
     assert_same_bits(both, fast)
 
 
-@pytest.mark.parametrize("size", [(45, 5), (128, 40)])
+@pytest.mark.parametrize("size", [(45, 5), (45, 16), (128, 40)])
 def test_a_large_batch_is_resized_to_the_bits_of_one_image(rng, size):
     image, boxes = noise(rng, (70, 9, 1), "uint8"), np.tile(np.float32([0.5, 2, 8, 69]), (2000, 1))
     got = jg.crop_resize(image, boxes, size)

@@ -23,7 +23,7 @@ def warped(x, box, method, **options):
 
 CALLS = {
     "resize_columns": (cropped, "cubic"),
-    "resize_strips": (cropped, "lanczos3"),
+    "filter_direct": (cropped, "lanczos3"),
     "warp": (warped, "cubic-pytorch"),
 }
 
@@ -46,6 +46,13 @@ def test_normalising_equals_clipping_the_float_result_first(rng, name, dtype):
     assert unclipped.min() < -0.05 and unclipped.max() > 1.05
     expected = (unclipped.clip(0, 1) - 0.5) / 0.5
     np.testing.assert_allclose(call(x, BOX, method, **LEVELS), expected, atol=1e-5)
+
+
+def test_a_large_shrink_saturates_too():
+    step = np.repeat(np.uint8([0, 255]), 64).reshape(1, 128, 1)
+    assert jg.resize(step, (1, 8), method="lanczos3", dtype="float32").max() > 1.005
+    got = jg.resize(step, (1, 8), method="lanczos3", **LEVELS)
+    np.testing.assert_allclose([got.min(), got.max()], [-1, 1], atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["resize_columns", "warp"])

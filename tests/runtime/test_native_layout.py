@@ -18,7 +18,7 @@ MAY_INCLUDE = {
     "exchange": r"exchange/|nanobind/|runtime/(cuda_api|launch)\.h|ops/copy_view/params\.h",
 }
 # These hold what several families share, and have no handler of their own.
-SHARED_BY_OPS = {"gradient", "separable"}
+SHARED_BY_OPS = {"direct", "gradient", "separable"}
 
 
 def includes(path):
@@ -46,8 +46,9 @@ def test_each_kernel_has_a_file_of_its_name_and_its_family_launches_it():
     for path in FFI.glob("ops/*/*.cu"):
         assert path.read_text().count("__global__") == 1, path
         assert re.search(rf"void\s+{path.stem}\(", path.read_text()), path
-        launcher = "passes.h" if path.parent.name == "gradient" else "dispatch.cc"
-        assert f'"{path.stem}"' in path.with_name(launcher).read_text(), path
+        shared = {"direct": "../resize/dispatch.cc", "gradient": "passes.h"}
+        launcher = path.parent / shared.get(path.parent.name, "dispatch.cc")
+        assert f'"{path.stem}"' in launcher.read_text(), path
 
 
 def test_every_family_has_params_a_handler_and_a_table():

@@ -18,7 +18,7 @@ def run_on(kernels, call, *args):
 
 
 def with_five_channels(x):
-    """Only the general kernels of sampling and resizing take so many."""
+    """The fast kernels for photographs do not take so many."""
     return np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 5 - x.shape[-1])])
 
 

@@ -14,9 +14,8 @@ void handle_correlate(const Call& call) {
       .weights = batch.per_sample<float>(weights, kFloat32, {window.height, window.width}),
       .window = window,
       .border = call.option("border", Border::kWrap)};
-  require(p.source.format.type != PixelType::kOpaque, "this dtype cannot be filtered");
-  require(p.source.buffer == p.target.size && p.source.format == p.target.format,
-          "this op keeps the size and the dtype");
+  require_filterable(p.source, p.target);
+  require_same_size_and_dtype(p.source, p.target);
   dispatch(p, call.gpu);
 }
 

@@ -1,4 +1,4 @@
-// The general blur, for a sigma an axis, and the radii and channels that blur_tiles does not take.
+// The general blur, for the radii and channels that blur_tiles and filter_direct do not take.
 // separable/forward.cuh does the work.
 #include "ops/filter/gaussian_filter.cuh"
 #include "ops/separable/forward.cuh"

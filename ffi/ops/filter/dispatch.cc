@@ -1,5 +1,6 @@
 // Chooses and launches the kernels of a blur and of its gradients.
 #include <algorithm>
+#include "ops/direct/launcher.h"
 #include "ops/filter/params.h"
 #include "ops/filter/plans.h"
 #include "ops/gradient/passes.h"
@@ -62,6 +63,17 @@ void launch_tiles(const char* kernel, const BlurParams& p, const Gpu& gpu) {
              {plan.tiling.count(), threads, plan.bytes}, p, plan);
 }
 
+int most_taps(const BlurParams& p) { return 2 * std::max(p.radius, p.vertical_radius) + 1; }
+
+bool takes_direct(const BlurParams& p) {
+  return most_taps(p) <= DirectPolicy::kMaxTaps && p.border != Border::kWrap;
+}
+
+void launch_direct(const char* kernel, const BlurParams& p, const Gpu& gpu) {
+  launch_filter_direct(
+      kernel, {.filter = "GaussianFilter", .output = p.target, .taps = most_taps(p)}, p, gpu);
+}
+
 TapEstimate estimate_taps(const BlurParams& p) { return {1, 2.0f * p.radius + 1}; }
 
 void launch_general(const char* kernel, const BlurParams& p, const Gpu& gpu) {
@@ -75,6 +87,7 @@ void launch_general_gradient(const char* kernel, const BlurGradientParams& g, co
 
 constexpr KernelChoice<BlurParams> kKernels[] = {
     {"blur_tiles", takes_tiles, launch_tiles},
+    {"filter_direct", takes_direct, launch_direct},
     {"blur_strips", any_call, launch_general},
 };
 

@@ -8,6 +8,7 @@ namespace jaxgpu {
 
 class GaussianFilter {
  public:
+  using Params = BlurParams;
   static constexpr int kParameters = 1;
   static constexpr bool kIsUniform = true;
   int extent;

@@ -1,7 +1,6 @@
 #include "ops/filter/params.h"
 #include "ops/gradient/results.h"
 #include "ops/handlers.h"
-#include "ops/separable/launchers.h"
 
 namespace jaxgpu {
 

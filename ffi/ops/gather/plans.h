@@ -21,7 +21,8 @@ struct PickPlan {
     while (row_units * phases % per_word) phases *= 2;
     const int64_t row_words =
         ceil_div<int64_t>(row_units + (phases > 1) * (per_word - 1), per_word);
-    const int64_t strips = ceil_div(target.size.height, PickPolicy::kRows * phases) * phases;
+    const int64_t strips = clamp(ceil_div(target.size.height, PickPolicy::kRows * phases) * phases,
+                                 0, target.size.height);
     words = Divisor<uint64_t>(row_words), walks = Divisor<uint64_t>(strips);
     threads = row_units ? planes * strips * row_words : 0;
   }

@@ -32,4 +32,11 @@ struct ImageGradient {
   Pass pass = Pass::kAdd;
 };
 
+// The gradient of a batch of images that no samples share, in the images' own dtype. A kernel
+// writes each element once, from at most `taps` of the cotangent along each axis.
+struct GatheredGradient {
+  Target target = {};
+  int taps = 0;  // 0 if the gradient is an ImageGradient, or is not wanted.
+};
+
 }  // namespace jaxgpu

@@ -14,7 +14,10 @@ bool is_float(PixelType type) { return type >= PixelType::kFloat16 && type <= Pi
 
 GradientResults::GradientResults(const Call& call, const Batch& batch, const Source& source,
                                  const Target& cotangent)
-    : call_(call), batch_(batch), wanted_(call.attribute<int32_t>("wanted")) {
+    : call_(call),
+      batch_(batch),
+      wanted_(call.attribute<int32_t>("wanted")),
+      gathers_(call.attributes.contains("gathered_taps")) {
   require(is_float(cotangent.format.type) && source.format.type != PixelType::kOpaque &&
               (is_float(source.format.type) || !(wanted_ & 1)),
           "this dtype has no gradient");
@@ -27,7 +30,7 @@ const Buffer& GradientResults::result_at(int place, DataType dtype) const {
 }
 
 ImageGradient GradientResults::image() const {
-  if (!(wanted_ & 1)) return {};
+  if (!(wanted_ & 1) || gathers_) return {};
   const Buffer& result = result_at(0, kFloat32);
   require(batch_.sample_shape(result) == batch_.sample_shape(call_.operand(1)), kShapeFault);
   ImageGradient gradient = {static_cast<float*>(result.data), batch_.batch_map(result, 1),
@@ -38,6 +41,16 @@ ImageGradient GradientResults::image() const {
     gradient.exact_sums = static_cast<unsigned long long*>(scratch.data);
   }
   return gradient;
+}
+
+GatheredGradient GradientResults::gathered_image() const {
+  if (!(wanted_ & 1) || !gathers_) return {};
+  const Buffer &image = call_.operand(1), &result = result_at(0, image.dtype);
+  const Target target = Batch(result, 3).target();
+  require(batch_.sample_shape(result) == batch_.sample_shape(image) &&
+              target.samples == batch_.samples(),
+          kShapeFault);
+  return {target, call_.attribute<int32_t>("gathered_taps")};
 }
 
 float* GradientResults::parameter(int place, int64_t parts) const {

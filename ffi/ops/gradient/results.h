@@ -6,6 +6,7 @@
 // - Results: a float32 gradient for each wanted operand, in order. That of the image, operand 0, is
 //   complete. Those of the others are partial sums, [batch, parts, ...], which XLA adds up.
 // - With `exact_sums`, a last result is scratch: two uint32 for each element of the image.
+// - With the attribute `gathered_taps`, the image's gradient is a GatheredGradient instead.
 #pragma once
 
 #include "ops/gradient/params.h"
@@ -19,6 +20,7 @@ class GradientResults {
                   const Target& cotangent);
 
   ImageGradient image() const;
+  GatheredGradient gathered_image() const;
   // Room for each sample's `parts` partial sums for the op's operand `place`, or null if unwanted.
   float* parameter(int place, int64_t parts) const;
   // The same, for a kernel that adds to some of them.
@@ -31,6 +33,7 @@ class GradientResults {
   const Call& call_;
   const Batch& batch_;
   uint32_t wanted_;
+  bool gathers_;
 };
 
 }  // namespace jaxgpu

@@ -13,10 +13,8 @@ void launch_general(const char* kernel, const HistogramParams& p, const Gpu& gpu
   if (histograms == 0) return;
   const int64_t pixels = int64_t{p.source.buffer.height} * p.source.buffer.width;
   const int bands = ceil_div<int64_t>(pixels, tiles * Policy::kBlockPixels);
-  gpu.zero(p.counts, histograms * HistogramParams::kLevels);
-  gpu.launch(kernel,
-             {histograms * bands, Policy::kThreads, HistogramParams::kLevels * sizeof(int32_t)}, p,
-             bands);
+  gpu.zero(p.counts, histograms * kLevels);
+  gpu.launch(kernel, {histograms * bands, Policy::kThreads, kLevels * sizeof(int32_t)}, p, bands);
 }
 
 constexpr KernelChoice<HistogramParams> kKernels[] = {

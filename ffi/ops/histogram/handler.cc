@@ -14,7 +14,7 @@ void handle_tile_histograms(const Call& call) {
                              .counts = static_cast<int32_t*>(counts.data)};
   require(p.source.format.type == PixelType::kUint8, "this kernel takes pixels of bytes");
   require(counts.dtype == kInt32 && batch.extent(counts, 2) == p.source.format.channels &&
-              batch.extent(counts, 3) == HistogramParams::kLevels,
+              batch.extent(counts, 3) == kLevels,
           "the histograms have the wrong type");
   dispatch(p, call.gpu);
 }

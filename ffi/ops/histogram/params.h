@@ -1,15 +1,13 @@
 // The histograms of a grid of tiles, for CLAHE. jaxgpu/_analysis/clahe.py defines them.
 #pragma once
 
-#include "device/images.h"
+#include "device/elements.h"
 
 namespace jaxgpu {
 
 class Gpu;
 
 struct HistogramParams {
-  static constexpr int kLevels = 256;
-
   Source source;            // Of uint8.
   PerSample<int32_t> tile;  // The height and width of a sample's tiles.
   Size grid;
@@ -19,7 +17,7 @@ struct HistogramParams {
 
 struct HistogramPolicy {
   // A thread for each level. A block counts about kBlockPixels, which outweighs adding them up.
-  static constexpr int kThreads = HistogramParams::kLevels, kBlockPixels = 1 << 14;
+  static constexpr int kThreads = kLevels, kBlockPixels = 1 << 14;
 };
 
 void dispatch(const HistogramParams& params, const Gpu& gpu);

@@ -52,7 +52,7 @@ __global__ __launch_bounds__(HistogramPolicy::kThreads) void tile_histograms(
   }
   __syncthreads();
   if (const int32_t count = counts[threadIdx.x])
-    atomicAdd(p.counts + int64_t{histogram} * HistogramParams::kLevels + threadIdx.x, count);
+    atomicAdd(p.counts + int64_t{histogram} * kLevels + threadIdx.x, count);
 }
 
 }  // namespace jaxgpu

@@ -1,6 +1,7 @@
 // Chooses and launches the kernels of a resize and of its gradients.
 #include <algorithm>
 #include "device/elements.h"
+#include "ops/direct/launcher.h"
 #include "ops/gradient/passes.h"
 #include "ops/resize/params.h"
 #include "ops/resize/plans.h"
@@ -28,11 +29,14 @@ Estimates estimate_taps(const ResizeParams& p) {
 
 // ---- resize_strips
 
+constexpr const char* kGeneral = "resize_strips";
+
 // Resizes the samples that the fast kernel `before` has left, or all of them if there was none.
-void launch_strips(const FastKernel& before, const ResizeParams& p, const Gpu& gpu) {
-  // What a fast kernel leaves is few samples and large ones, if any.
+void launch_strips(const char* kernel, const FastKernel& before, const ResizeParams& p,
+                   const Gpu& gpu) {
+  // What resize_columns leaves is few samples and large ones, if any.
   constexpr float kLargeScale = 16;
-  const bool is_rest = before.name != FastKernel::kNone;
+  const bool is_rest = before.name == FastKernel::kColumns;
   auto [grid, plan] = plan_strips(Product::kForward, p.source, p.target,
                                   is_rest ? taps_at(p, kLargeScale) : estimate_taps(p).horizontal,
                                   StripsPolicy::kResizeRegisters);
@@ -41,54 +45,55 @@ void launch_strips(const FastKernel& before, const ResizeParams& p, const Gpu& g
   const int64_t elements = p.target.pixels() / p.target.samples * p.target.format.channels;
   plan.partial_sums = p.scratch;
   plan.max_splits = clamp<int64_t>(p.scratch_per_sample / elements, 1, StripsPolicy::kMaxSplits);
-  const std::string name = strips_instance("resize_strips", p.source, p.target);
+  const std::string name = strips_instance(kernel, p.source, p.target);
   gpu.launch(name, grid, p, plan, before);
   plan.adds_splits = true;
   if (plan.max_splits > 1) gpu.launch(name, grid, p, plan, before);
 }
 
-void launch_general(const char*, const ResizeParams& p, const Gpu& gpu) {
-  launch_strips({}, p, gpu);
+void launch_general(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
+  launch_strips(kernel, {}, p, gpu);
 }
 
-// ---- resize_enlarge
+// ---- filter_direct
 
-bool takes_enlarge(const ResizeParams& p) {
-  using Policy = ResizeEnlargePolicy;
+// The most pixels that a result reads along either axis, if its box lies within its image.
+int most_taps(const ResizeParams& p) {
+  // The device may round a scale the other way.
+  constexpr float kMargin = 0.01f;
   const auto [horizontal, vertical] = estimate_taps(p);
-  const PixelFormat format = p.source.format;
-  return format.type <= PixelType::kUint16 && format.channels <= Policy::kMaxChannels &&
-         !p.source.is_packed() && (p.method == Method::kLinear || p.method == Method::kArea) &&
-         std::max(horizontal.scale, vertical.scale) <= Policy::kMaxEstimatedScale &&
-         p.target.size.width * format.channels % Policy::kElements == 0;
-}
-
-void launch_enlarge(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
-  using Policy = ResizeEnlargePolicy;
-  const auto [horizontal, vertical] = estimate_taps(p);
-  const int channels = p.target.format.channels;
-  const Size size = {p.target.size.height, p.target.size.width * channels};
-  const int threads = even_split(size.width / Policy::kElements, Policy::kMaxThreads, kWarpSize);
-  const int width = threads * Policy::kElements;
-  const int64_t all_rows = p.target.samples * ceil_div(size.width, width) * size.height;
-  const int rows =
-      clamp<int64_t>(all_rows / Policy::kEnoughBlocks, Policy::kMinTileRows, Policy::kMaxTileRows);
-  const Size tile = {even_split(size.height, rows, 1), width};
-
-  const int pixels = width / std::max(channels, 1) + 2;
-  const auto stage_bytes = [&](float source_rows, float scale) {
-    const int row_bytes = (pixels * scale + Policy::kHalo) * p.source.format.bytes();
-    return static_cast<int>(source_rows + Policy::kHalo + 1) * widest_loaded_pitch(row_bytes);
+  const auto along = [&](float scale, int extent) {
+    const bool is_widened = p.antialias && scale > 1 - kMargin;
+    const float taps = p.method == Method::kArea ? scale + 2 + kMargin
+                       : is_widened ? 2 * radius_of(p.method) * std::max(scale, 1.0f) + 1 + kMargin
+                                    : 2 * radius_of(p.method);
+    return std::min<float>(taps, p.source.is_packed() ? kMaxSampledSide : extent);
   };
-  // The stage holds a whole tile's source at the estimated scale, and a few rows at any other.
-  const ResizeEnlargePlan plan = {
-      Tiling(p.target.samples, size, tile), Divisor<uint32_t>(channels),
-      round_up(Policy::kTableBytes + pixels * Policy::kTapPairBytes, kVectorBytes),
-      std::max(stage_bytes(tile.height * vertical.scale, horizontal.scale),
-               stage_bytes(4, Policy::kMaxScale))};
-  const Grid grid = {plan.tiling.count(), threads, plan.stage + loaded_bytes(1, plan.stage_bytes)};
-  gpu.launch(instance(kernel, element_type(p.source.format.type)), grid, p, plan);
-  launch_strips({FastKernel::kEnlarge}, p, gpu);
+  return std::max(along(horizontal.scale, p.source.buffer.width),
+                  along(vertical.scale, p.source.buffer.height));
+}
+
+// Whether the host can be sure of `most_taps`.
+bool knows_taps(const ResizeParams& p) {
+  return (p.is_inside && !p.source.is_packed()) || (!p.antialias && p.method != Method::kArea);
+}
+
+// Otherwise boxes may be of any size, and those that are small still have few taps.
+bool may_have_few_taps(const ResizeParams& p) {
+  return !knows_taps(p) || most_taps(p) <= DirectPolicy::kMaxTaps;
+}
+
+// Only even counts are used, so that fewer kernels are compiled.
+int window_taps(int wanted) { return round_up(clamp(wanted, 1, DirectPolicy::kMaxTaps), 2); }
+
+void launch_direct(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
+  const int taps = window_taps(most_taps(p));
+  const bool skips_rows = estimate_taps(p).vertical.scale > taps;
+  launch_filter_direct(
+      kernel,
+      {.filter = "ResizeFilter", .output = p.target, .taps = taps, .skips_rows = skips_rows}, p,
+      gpu);
+  if (!knows_taps(p)) launch_strips(kGeneral, {.name = FastKernel::kDirect, .taps = taps}, p, gpu);
 }
 
 // ---- resize_columns
@@ -106,9 +111,10 @@ bool fits_typical_tile(const ResizeParams& p, int width) {
 bool takes_columns(const ResizeParams& p) {
   using Policy = ResizeColumnsPolicy;
   const int channels = p.source.format.channels;
-  const bool is_narrow = p.target.size.width < Policy::kNarrowWidth && !p.source.is_packed() &&
-                         estimate_taps(p).vertical.scale > Policy::kNarrowScale;
-  return !is_narrow && (channels == 1 || channels == 3 || channels == 4) &&
+  const bool is_sparse = knows_taps(p) && !p.source.is_packed() &&
+                         most_taps(p) < Policy::kMinShareOfRows * estimate_taps(p).vertical.scale;
+  return !is_sparse && p.target.size.width >= Policy::kMinWidth &&
+         (channels == 1 || channels == 3 || channels == 4) &&
          (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
          fits_typical_tile(p, kWarpSize);
 }
@@ -160,23 +166,42 @@ void launch_columns(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
                       p.saturates()),
              {plan.tiling.count(), tile.width, bytes}, p, plan);
   if (!p.is_inside || p.source.is_packed() || needed > kSharedLimit)
-    launch_strips({FastKernel::kColumns, tile, bytes}, p, gpu);
+    launch_strips(kGeneral, {.name = FastKernel::kColumns, .tile = tile, .shared_bytes = bytes}, p,
+                  gpu);
 }
 
 // ---- The gradient, and the tables
+
+constexpr const char* kGeneralGradient = "resize_gradient";
 
 void launch_general_gradient(const char* kernel, const ResizeGradientParams& g, const Gpu& gpu) {
   launch_strips_gradient(kernel, g, estimate_taps(g.op).horizontal, gpu);
 }
 
+bool gathers(const ResizeGradientParams& g) { return g.gathered.taps > 0; }
+
+// The general kernel still gives the gradients of the box and the levels.
+void launch_direct_gradient(const char* kernel, const ResizeGradientParams& g, const Gpu& gpu) {
+  const auto& [gradient, taps] = g.gathered;
+  gpu.zero(gradient.data, gradient.pixels() * gradient.format.bytes());
+  launch_filter_direct(kernel,
+                       {.filter = "ResizeFilter",
+                        .is_transposed = true,
+                        .output = gradient,
+                        .taps = window_taps(taps)},
+                       g.op, gpu);
+  launch_general_gradient(kGeneralGradient, g, gpu);
+}
+
 constexpr KernelChoice<ResizeParams> kKernels[] = {
-    {"resize_enlarge", takes_enlarge, launch_enlarge},
     {"resize_columns", takes_columns, launch_columns},
-    {"resize_strips", any_call, launch_general},
+    {"filter_direct", may_have_few_taps, launch_direct},
+    {kGeneral, any_call, launch_general},
 };
 
 constexpr KernelChoice<ResizeGradientParams> kGradientKernels[] = {
-    {"resize_gradient", any_call, launch_general_gradient},
+    {"filter_direct", gathers, launch_direct_gradient},
+    {kGeneralGradient, any_call, launch_general_gradient},
 };
 
 }  // namespace

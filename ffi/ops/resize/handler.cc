@@ -1,7 +1,7 @@
+#include "ops/direct/plans.h"
 #include "ops/gradient/results.h"
 #include "ops/handlers.h"
 #include "ops/resize/params.h"
-#include "ops/separable/launchers.h"
 
 namespace jaxgpu {
 
@@ -50,10 +50,15 @@ void handle_resize_gradient(const Call& call) {
   const ResizeGradientParams g = {
       .op = p,
       .image = results.image(),
+      .gathered = results.gathered_image(),
       .box = results.zeroed_parameter(1, columns * p.source.format.channels),
       .levels = results.zeroed_parameter(3, columns)};
   require(!g.levels || !p.has_one_fill || p.source.format.channels == 1,
           "a fill that has a gradient needs a value for each channel");
+  require(
+      g.gathered.taps <= DirectPolicy::kMaxTaps &&
+          (!g.gathered.taps || (p.target.pixels() >= p.target.samples && !p.source.has_sizes())),
+      "this gradient cannot be gathered");
   dispatch(g, call.gpu);
 }
 

@@ -33,6 +33,7 @@ struct ResizeParams {
 struct ResizeGradientParams {
   ResizeParams op;  // Its target is the cotangent.
   ImageGradient image;
+  GatheredGradient gathered;
   // Partial sums, or null where not wanted.
   float* box;
   float* levels;

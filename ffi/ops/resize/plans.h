@@ -1,4 +1,4 @@
-// The tuning of the fast resize kernels, and what their launchers work out for them.
+// The tuning of resize_columns, and what the launchers of a resize work out for its kernels.
 #pragma once
 
 #include "device/elements.h"
@@ -30,9 +30,10 @@ struct ResizeColumnsPolicy {
   static constexpr int kMinSharedBytesPerThread = 192;
   // With more, an SM holds too few blocks.
   static constexpr int kRoomySharedBytes = 48 << 10;
-  // A result under kNarrowWidth leaves most of a warp idle. The general kernel is then faster, once
-  // each row of the result stands for more than kNarrowScale rows of the source.
-  static constexpr int kNarrowWidth = 16, kNarrowScale = 8;
+  // A narrower result leaves most of a warp idle, as each thread takes a whole column.
+  static constexpr int kMinWidth = 16;
+  // The kernel stages every row. That is a waste if the taps read less than this share of them.
+  static constexpr float kMinShareOfRows = 0.5f;
   // The tile height that is assumed while the width is chosen.
   static constexpr int kTypicalTileRows = 32;
 
@@ -87,34 +88,10 @@ struct ResizeColumnsPlan {
   int shared_bytes;
 };
 
-struct ResizeEnlargePolicy {
-  // A thread writes kElements adjacent elements of a row, which are whole words in every dtype.
-  static constexpr int kElements = 4, kMaxThreads = 128, kRegisters = 64;
-  // The kernel's tables begin shared memory, and have room for these rows and channels.
-  static constexpr int kMaxTileRows = 64, kMaxChannels = 4, kTableBytes = 576;
-  // The size of the kernel's TapPair. Shared memory holds one for each column of a tile.
-  static constexpr int kTapPairBytes = 8;
-  // Tall tiles share the set-up, once there are this many blocks to fill a card.
-  static constexpr int kEnoughBlocks = 1024, kMinTileRows = 8;
-  // The kernel takes calls up to this estimated scale. Nearer to 1, many boxes would shrink.
-  static constexpr float kMaxEstimatedScale = 0.75f;
-  // A box may reach beyond its image, so shared memory has room for a sample of up to this scale.
-  static constexpr float kMaxScale = 1.01f;
-  // The source pixels that a range of outputs reads beyond its length times the scale, with one to
-  // spare at each end.
-  static constexpr int kHalo = 5;
-};
-
-struct ResizeEnlargePlan {
-  Tiling tiling;  // It tiles the result as rows of elements.
-  Divisor<uint32_t> channels;
-  SharedOffset stage;
-  int stage_bytes;
-};
-
 // Tells resize_strips which kernel has run before it.
 struct FastKernel {
-  enum { kNone, kEnlarge, kColumns } name = kNone;
+  enum { kNone, kDirect, kColumns } name = kNone;
+  int taps = 0;  // Of filter_direct.
   // Of resize_columns.
   Size tile = {};
   int shared_bytes = 0;

@@ -17,6 +17,7 @@ __device__ inline Method linear_or_area(const ResizeParams& p) {
 // Positions are split into an int and a fraction, so that they stay precise in large images.
 class ResizeFilter {
  public:
+  using Params = ResizeParams;
   static constexpr int kParameters = 2;
   static constexpr bool kIsUniform = false;
   int extent;

@@ -127,14 +127,16 @@ void launch_tiles(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
 
 // ---- sample_general
 
+// The taps of a filter that is not widened. A cubic is unrolled unless it has 64 taps, or must be
+// renormalised at a trimmed border.
+int unrolled_taps(const SamplingParams& p) {
+  if (p.method <= Method::kLinear) return p.method == Method::kLinear ? 2 : 1;
+  return p.dimensions == 2 && p.border != Border::kTrim ? 4 : kAnyTaps;
+}
+
 SamplerChoice general_sampler(const SamplingParams& p) {
   if (p.copy_bits) return copier(widest_unit(p.source.format.bytes()), 1);
-  // A cubic is unrolled unless it has 64 taps, or must be renormalised at a trimmed border.
-  const bool unrolls_cubic = p.dimensions == 2 && p.border != Border::kTrim;
-  const int taps = p.antialias || p.method == Method::kNearest ? kAnyTaps
-                   : p.method == Method::kLinear               ? 2
-                   : unrolls_cubic                             ? 4
-                                                               : kAnyTaps;
+  const int taps = p.antialias || p.method == Method::kNearest ? kAnyTaps : unrolled_taps(p);
   // A thread takes as many adjacent channels as it can load at once.
   const int channels = p.source.format.channels;
   const int part = channels % 8 == 0 && p.source.format.element_bytes == 2 && taps == 2 ? 8
@@ -199,14 +201,21 @@ void launch_bilinear_gradient(const char* kernel, const SamplingGradientParams& 
 
 // ---- sample_gradient_general
 
+int gradient_taps(const SamplingGradientParams& g) {
+  const SamplingParams& p = g.op;
+  // Only the WideTaps instances have the code for exact sums, and the derivatives of a cubic.
+  if (p.antialias || g.image.exact_sums) return kAnyTaps;
+  return p.method > Method::kLinear && (g.coords || g.matrix) ? kAnyTaps : unrolled_taps(p);
+}
+
 void launch_general_gradient(const char* kernel, const SamplingGradientParams& g, const Gpu& gpu) {
   constexpr int kThreads = SampleGradientGeneralPolicy::kThreads;
   const SamplingParams& p = g.op;
-  // Only the WideTaps instances have the code for exact sums.
-  const int taps =
-      p.method == Method::kLinear && !p.antialias && !g.image.exact_sums ? 2 : kAnyTaps;
-  const int part = p.source.format.channels % 4 == 0 ? 4 : 1;
-  const int parts = p.source.format.channels / part;
+  const int taps = gradient_taps(g);
+  // With one tap, finding it is most of the work, so a thread takes all of a narrow pixel.
+  const int channels = p.source.format.channels;
+  const int part = channels % 4 == 0 ? 4 : taps == 1 && channels < 4 ? channels : 1;
+  const int parts = channels / part;
   const int team_size = clamp(parts, 1, kWarpSize), teams_per_warp = kWarpSize / team_size;
   const int64_t columns = columns_of_strips(p.target);
   require_launchable(columns);

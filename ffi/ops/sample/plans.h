@@ -88,9 +88,10 @@ struct WarpTilesPlan {
 
 struct SampleGradientGeneralPolicy {
   static constexpr int kThreads = 128;
-  // Only the linear filter of single channels of an image fits 64 registers.
+  // Only nearest sampling of an image, and linear sampling of its single channels, fit 64
+  // registers.
   static constexpr int min_blocks_per_sm(int taps, int dimensions, int channels) {
-    return taps == 2 && dimensions == 2 && channels == 1 ? 8 : 1;
+    return dimensions == 2 && (taps == 1 || (taps == 2 && channels == 1)) ? 8 : 1;
   }
 };
 

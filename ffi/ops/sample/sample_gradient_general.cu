@@ -26,7 +26,8 @@ __device__ __forceinline__ float team_sum(float value, int member, int team_size
 }
 
 template <class Axis, int kChannels, int kDims>
-constexpr int kMinBlocksPerSm = Policy::min_blocks_per_sm(Axis::kUnrolled, kDims, kChannels);
+constexpr int kMinBlocksPerSm = Policy::min_blocks_per_sm(
+    std::is_same_v<Axis, WideTaps> ? 0 : Axis::kUnrolled, kDims, kChannels);
 
 template <class T, class Axis, int kChannels, int kDims>
 __global__
@@ -34,7 +35,7 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
     const __grid_constant__ SamplingGradientParams g,
     const __grid_constant__ SampleGradientGeneralPlan plan) {
   using Value = Values<float, kChannels>;
-  constexpr bool kLinear = Axis::kUnrolled == 2;
+  constexpr bool kLinear = Axis::kUnrolled == 2, kIsWide = std::is_same_v<Axis, WideTaps>;
   const SamplingParams& p = g.op;
   uint32_t sample = blockIdx.x, team = threadIdx.x % kWarpSize;
   const int member = plan.team.peel(team);
@@ -55,7 +56,7 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
   const int rows = has_column ? min(size.height - top, int{kStripRows}) : 0;
   const int valid_rows =
       kDims == 2 && p.keep_size ? (x < image.width ? min(image.height - top, rows) : 0) : rows;
-  const bool for_geometry = g.coords || g.matrix;
+  const bool for_geometry = (kLinear || kIsWide) && (g.coords || g.matrix);
 
   // The outer loop repeats only if a pixel has more parts than a team has members.
   typename Mapping<kDims>::Matrix grad_matrix = {};
@@ -110,13 +111,13 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
             if (tap.outside) grad_fill[c] += terms[c];
           }
           if (std::is_integral_v<T> || !g.image.data || tap.outside) return;
-          scatter_add<!kLinear>(
+          scatter_add<kIsWide>(
               g.image, origin + channel + static_cast<uint64_t>(tap.offset) / sizeof(T), terms);
         };
 
         const Widening<kDims> widening =
-            kLinear ? Widening<kDims>{}
-                    : widening_at(p, locator.mapping, view.extent, top + i, x, point);
+            kIsWide ? widening_at(p, locator.mapping, view.extent, top + i, x, point)
+                    : Widening<kDims>{};
         const InteriorTaps<kDims> interior(view, point);
         bool has_source = true;
         if (kLinear && interior.inside) {
@@ -133,7 +134,7 @@ __launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void samp
         if (!has_source) {
 #pragma unroll
           for (int c = 0; c < kChannels; ++c) grad_fill[c] += cotangent[c];
-        } else if (g.matrix) {
+        } else if (for_geometry && g.matrix) {
           const Point<kDims> centre = pixel_centre<kDims>(p, top + i, x);
           locator.mapping.add_matrix_gradient(grad_matrix, centre, point, widening.widths,
                                               grad_point, grad_widths);

@@ -54,12 +54,6 @@ __device__ __forceinline__ Window find_window(const Mapping<2>& mapping, const T
   return min(window.height, window.width) < Sampler::kTaps ? Window{} : window;
 }
 
-__device__ __forceinline__ void prefetch_line([[maybe_unused]] const uint8_t* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 // Asks for the source under a grid of points in the tile. The filter's loops are short, and would
 // otherwise wait for memory at each new row. A point's cache line also serves its neighbours.
 __device__ __forceinline__ void prefetch_under(const Tile& tile, const Mapping<2>& mapping,

@@ -12,13 +12,6 @@
 
 namespace jaxgpu {
 
-// `gain` takes the cotangent to the source's scale.
-template <class Params>
-__device__ __forceinline__ OutputTransform gradient_transform(const Params& p, uint32_t sample,
-                                                              int channel) {
-  return output_transform(p, sample, channel, 1 / full_scale(p.source.format.type));
-}
-
 // T is the cotangent's type.
 template <class T, int kChannels, class Filter, class GradientParams>
 __device__ __forceinline__ void add_image_gradient(const GradientParams& g,
@@ -26,8 +19,6 @@ __device__ __forceinline__ void add_image_gradient(const GradientParams& g,
   const auto& p = g.op;
   const auto& job = StripTables<Filter, Product::kTransposed>::get().job;
   const int channels = p.target.format.channels;
-  const Image cotangent = {p.target.at(job.sample, 0, 0), p.target.pitch(), p.target.size.height,
-                           p.target.size.width};
   const int64_t origin = gradient_origin(g.image, p.source, job.sample);
   const int64_t pitch = job.source.pitch >> p.source.format.element_bytes / 2;
   const auto transform_of = [&](int channel) { return gradient_transform(p, job.sample, channel); };
@@ -55,7 +46,7 @@ __device__ __forceinline__ void add_image_gradient(const GradientParams& g,
       if (i < pixels.size()) add_column(rows, pixels.begin + i, channel, columns[i], scalings);
     }
   };
-  Strip<T, kChannels, Filter, Product::kTransposed>(plan, cotangent, channels)
+  Strip<T, kChannels, Filter, Product::kTransposed>(plan, p.target[job.sample], channels)
       .filter(transform_of, add);
 }
 

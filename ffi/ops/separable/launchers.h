@@ -2,14 +2,9 @@
 #pragma once
 
 #include "ops/separable/plans.h"
-#include "runtime/call.h"
+#include "runtime/launch.h"
 
 namespace jaxgpu {
-
-inline void require_filterable(const Source& source, const Target& target) {
-  require(source.format.type != PixelType::kOpaque && target.format.type != PixelType::kOpaque,
-          "this dtype cannot be filtered");
-}
 
 // The channels that a Column holds: see columns.cuh.
 inline int column_channels(const Target& target) {

@@ -66,9 +66,7 @@ class Strip {
     const Interval rows = job.rows.part(threadIdx.x, kPassRows);
     if (rows.size() <= 0) return;
     tables.inputs_of_passes[threadIdx.x] =
-        job.own_share(kTransposed     ? job.vertical.stored_inputs(rows)
-                      : sparse_taps() ? Interval{0, rows.size() * sparse_taps()}
-                                      : row_taps.taps_of(rows));
+        job.own_share(kTransposed ? job.vertical.stored_inputs(rows) : row_taps.taps_of(rows));
   }
 
   __device__ int channel() const { return first_channel_ + slab_channel; }
@@ -174,13 +172,6 @@ class Strip {
     for (int i = 0; i < kGroupPixels * kPassRows; ++i) body(i / kPassRows, i % kPassRows);
   }
 
-  // A large shrink without antialiasing reads few of the rows between its outputs. A pass's inputs
-  // are then numbered from 0, with this many for each output. Otherwise this is 0.
-  __device__ int sparse_taps() const {
-    const float taps = job.vertical.taps + 1;
-    return !kTransposed && !Filter::kIsUniform && job.vertical.scale >= 2 * taps ? taps : 0;
-  }
-
   // Fills `tables.input_rows` for the output `rows`, with `some` of their inputs.
   template <class WeightOf>
   __device__ __forceinline__ void weigh_rows(Interval rows, Interval some, WeightOf weight_of) {
@@ -190,9 +181,7 @@ class Strip {
 #pragma unroll 1
     for (int i = threadIdx.x; i < places * kPassRows; i += blockDim.x) {
       const int place = i / kPassRows, r = i % kPassRows;
-      int input = min(some.begin + place, some.end - 1);
-      if (const int taps = sparse_taps())
-        input = row_taps[rows.begin + input / taps].taps.begin + input % taps;
+      const int input = min(some.begin + place, some.end - 1);
       tables.input_rows.weights[place].values[r] =
           r < rows.size() && place < some.size() ? weight_of(rows.begin + r, input) * kWeightGain<T>
                                                  : 0;

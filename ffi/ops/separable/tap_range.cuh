@@ -1,6 +1,7 @@
 // What resizing and blur share: the tap range of one output, and how a sum becomes a result.
 //
 // A Filter describes one axis, and is a ResizeFilter or a GaussianFilter. It has:
+// - `Params`: the parameters of its op.
 // - `extent` and `border`: the source's length along the axis, and what lies beyond it.
 // - `pixel_of(tap)`: the pixel that a tap reads, unless it reads a constant border's zero.
 // - `live()`: the outputs that have a source. `scale()`: the source pixels from one to the next.
@@ -74,6 +75,13 @@ __device__ __forceinline__ OutputTransform output_transform_for_sums(const Param
   const OutputTransform transform = output_transform(p, sample, channel, gain);
   return {fmaf(transform.fill, transform.gain, transform.bias), transform.gain * to_value,
           transform.bias};
+}
+
+// The transform for gradients, whose `gain` takes the cotangent to the source's scale.
+template <class Params>
+__device__ __forceinline__ OutputTransform gradient_transform(const Params& p, uint32_t sample,
+                                                              int channel) {
+  return output_transform(p, sample, channel, 1 / full_scale(p.source.format.type));
 }
 
 }  // namespace jaxgpu

@@ -31,17 +31,16 @@ __device__ __forceinline__ void add_taps(Values<Values<float, kCount>, kOutputs>
   }
 }
 
-// `load` fetches a row's elements as they are stored, and `value` converts one of them. The next
-// batch of rows is loaded while this one is added.
-template <class T, class Load, class Value>
+// Does the work of filter_down. The next batch of rows is loaded while this one is added.
+template <class T, bool kIsVector>
 __device__ __forceinline__ void add_rows(VerticalSums& sums, const InputRows& rows, int count,
-                                         Load load, Value value) {
-  using Row = decltype(load(0));
+                                         const uint8_t* from, int valid) {
+  using Row = LoadedElements<T, kLoadElements, kIsVector>;
   constexpr int kBatch = InputRows::kLargestBatch / (sizeof(Row) == 4 ? 1 : 2);
   Values<Row, kBatch> next;
   const auto load_batch = [&](int first) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) next[i] = load(rows.offsets[first + i]);
+    for (int i = 0; i < kBatch; ++i) next[i].load(from + rows.offsets[first + i], valid);
   };
   load_batch(0);
 #pragma unroll 1
@@ -53,7 +52,7 @@ __device__ __forceinline__ void add_rows(VerticalSums& sums, const InputRows& ro
       if (i == kBatch / 2 && first + i >= count) break;
       Values<float, kLoadElements> values;
 #pragma unroll
-      for (int e = 0; e < kLoadElements; ++e) values[e] = value(batch[i], e);
+      for (int e = 0; e < kLoadElements; ++e) values[e] = batch[i][e];
       add_taps<T>(sums, Values<float, kPassRows>{rows.weights[first + i].values}, values);
     }
   }
@@ -64,29 +63,8 @@ __device__ __forceinline__ void add_rows(VerticalSums& sums, const InputRows& ro
 template <class T>
 __device__ __forceinline__ void filter_down(VerticalSums& sums, const InputRows& rows, int count,
                                             const uint8_t* from, int valid, bool is_vector) {
-  if (is_vector) {
-    using Vector = std::conditional_t<sizeof(T) == 1, uint32_t,
-                                      std::conditional_t<sizeof(T) == 2, uint2, uint4>>;
-    const auto load = [&](int64_t offset) {
-      const Vector vector = __ldg(reinterpret_cast<const Vector*>(from + offset));
-      Words<sizeof(T)> words;
-      memcpy(&words, &vector, sizeof(words));
-      return words;
-    };
-    const auto value = [](const auto& words, int e) { return unpack<T>(words, e); };
-    return add_rows<T>(sums, rows, count, load, value);
-  }
-  const auto load = [&](int64_t offset) {
-    const auto* const elements = reinterpret_cast<const Unsigned<sizeof(T)>*>(from + offset);
-    Words<kLoadElements> words;
-#pragma unroll
-    for (int e = 0; e < kLoadElements; ++e) words.word[e] = e < valid ? __ldg(elements + e) : 0;
-    return words;
-  };
-  const auto value = [](const auto& words, int e) {
-    return std::is_integral_v<T> ? __uint_as_float(words.word[e]) : unpack<T>(words.word[e], 0);
-  };
-  add_rows<T>(sums, rows, count, load, value);
+  if (is_vector) return add_rows<T, true>(sums, rows, count, from, valid);
+  add_rows<T, false>(sums, rows, count, from, valid);
 }
 
 }  // namespace jaxgpu

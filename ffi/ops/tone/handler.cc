@@ -22,8 +22,7 @@ void handle_tone(const Call& call) {
   p.tables = batch.scratch<uint32_t>(call.result(1), kUint32, int64_t{channels} * kLevels);
   require(warp.source.format.type == PixelType::kUint8 && channels > 0,
           "this kernel takes pixels of bytes");
-  require(warp.source.buffer == warp.target.size && warp.source.format == warp.target.format,
-          "this op keeps the size and the dtype");
+  require_same_size_and_dtype(warp.source, warp.target);
   dispatch(p, call.gpu);
 }
 

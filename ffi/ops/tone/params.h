@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "device/elements.h"
 #include "ops/sample/params.h"
 
 namespace jaxgpu {
@@ -22,8 +23,6 @@ enum class ToneOp : int32_t {
   kEqualize = 9,
   kInvert = 10,
 };
-
-constexpr int kLevels = 256;
 
 struct ToneParams {
   // The source and target are uint8, and of one size. The other fields of `warp` are for

@@ -10,8 +10,6 @@ struct TonePolicy {
   static constexpr int kThreads = kLevels;
   // A tile has 16 pixels a thread, which outweighs loading its table or adding up its histogram.
   static constexpr int kTileSide = 64;
-  // The shared memory that tone_lookup_tables needs for each level.
-  static constexpr int kStatsBytes = 24;
   // The most channels whose histograms, of 1 KB each, one block keeps in shared memory.
   static constexpr int kMaxGroupChannels = 32;
 };

@@ -1,47 +1,34 @@
 // The second of the three tone kernels: replaces each histogram by the lookup table of its sample's
 // op.
 //
-// A block takes one channel of one sample, with a thread for each level. It scans the histogram in
-// shared memory, and each thread then works out its own entry from the prefix sums.
+// A warp takes one channel of one sample, and each lane a run of adjacent levels.
 #include "ops/tone/byte_pixels.cuh"
 
 namespace jaxgpu {
 
-// The statistics of a range of histogram bins.
+constexpr int kLaneLevels = kLevels / kWarpSize;
+
+// What the tables need to know of a whole histogram.
 struct HistogramStats {
   int low = kLevels, high = -1;  // The lowest and highest levels that occur.
-  uint32_t pixels = 0;
+  uint32_t at_high = 0, pixels = 0;
   uint64_t level_sum = 0;
 
-  __device__ HistogramStats operator+(const HistogramStats& other) const {
-    return {min(low, other.low), max(high, other.high), pixels + other.pixels,
-            level_sum + other.level_sum};
+  __device__ void operator+=(const HistogramStats& other) {
+    if (other.high > high) high = other.high, at_high = other.at_high;
+    low = min(low, other.low), pixels += other.pixels, level_sum += other.level_sum;
+  }
+
+  __device__ HistogramStats of_lane_xor(int mask) const {
+    const auto get = [&](auto value) { return __shfl_xor_sync(kFullWarpMask, value, mask); };
+    return {get(low), get(high), get(at_high), get(pixels), get(level_sum)};
   }
 };
 
-static_assert(sizeof(HistogramStats) == TonePolicy::kStatsBytes);
-
-// Sets `up_to[level]` to the statistics of all levels up to and including it. The whole block calls
-// this, each thread with the count of its own level.
-__device__ inline void inclusive_scan(HistogramStats* up_to, uint32_t count) {
-  const int level = threadIdx.x;
-  HistogramStats own =
-      count ? HistogramStats{level, level, count, uint64_t{count} * level} : HistogramStats{};
-  up_to[level] = own;
-  __syncthreads();
-#pragma unroll 1
-  for (int distance = 1; distance < kLevels; distance *= 2) {
-    if (level >= distance) own = own + up_to[level - distance];
-    __syncthreads();
-    up_to[level] = own;
-    __syncthreads();
-  }
-}
-
-__device__ inline int table_entry(ToneOp choice, float amount, int level,
-                                  const HistogramStats* up_to) {
-  const auto [low, high, pixels, level_sum] = up_to[kLevels - 1];
-  const auto below = [&](int i) { return i > 0 ? up_to[i - 1].pixels : 0; };
+// `below` counts the pixels under `level`.
+__device__ inline int table_entry(ToneOp choice, float amount, int level, uint32_t below,
+                                  const HistogramStats& stats) {
+  const auto [low, high, at_high, pixels, level_sum] = stats;
   switch (choice) {
     case ToneOp::kBrightness:
       return pillow_blend(level, amount, 0);
@@ -55,8 +42,8 @@ __device__ inline int table_entry(ToneOp choice, float amount, int level,
     case ToneOp::kAutocontrast:
       return high > low ? clamp((level - low) * 255 / (high - low), 0, 255) : level;
     case ToneOp::kEqualize: {
-      const uint32_t step = below(high) / 255;
-      return step ? min((below(level) + step / 2) / step, 255u) : level;
+      const uint32_t step = (pixels - at_high) / 255;
+      return step ? min((below + step / 2) / step, 255u) : level;
     }
     case ToneOp::kInvert:
       return 255 - level;
@@ -67,11 +54,37 @@ __device__ inline int table_entry(ToneOp choice, float amount, int level,
 
 __global__ __launch_bounds__(kThreads) void tone_lookup_tables(
     const __grid_constant__ ToneParams p) {
-  const uint32_t sample = blockIdx.x / p.warp.source.format.channels;
-  uint32_t& entry = p.tables[int64_t{blockIdx.x} * kLevels + threadIdx.x];
-  HistogramStats* const up_to = shared<HistogramStats>(0);
-  inclusive_scan(up_to, entry);
-  entry = table_entry(choice_of(p, sample), *p.amount[sample], threadIdx.x, up_to);
+  const int channels = p.warp.source.format.channels, lane = threadIdx.x % kWarpSize;
+  const uint32_t table = blockIdx.x * (kThreads / kWarpSize) + threadIdx.x / kWarpSize;
+  const uint32_t sample = table / channels;
+  if (sample >= p.warp.target.samples) return;
+  const int first = lane * kLaneLevels;
+  auto& run = *reinterpret_cast<Elements<uint32_t, kLaneLevels>*>(p.tables +
+                                                                  int64_t{table} * kLevels + first);
+  auto [entries] = run;
+  HistogramStats stats;
+#pragma unroll
+  for (int i = 0; i < kLaneLevels; ++i) {
+    if (const uint32_t count = entries[i])
+      stats += {first + i, first + i, count, count, uint64_t{count} * (first + i)};
+  }
+  // Each step joins two adjacent groups of lanes, so the upper group learns what lies below it.
+  uint32_t below = 0;
+#pragma unroll
+  for (int mask = 1; mask < kWarpSize; mask *= 2) {
+    const HistogramStats other = stats.of_lane_xor(mask);
+    if (lane & mask) below += other.pixels;
+    stats += other;
+  }
+  const ToneOp choice = choice_of(p, sample);
+  const float amount = *p.amount[sample];
+#pragma unroll
+  for (int i = 0; i < kLaneLevels; ++i) {
+    const uint32_t count = entries[i];
+    entries[i] = table_entry(choice, amount, first + i, below, stats);
+    below += count;
+  }
+  run = {entries};
 }
 
 }  // namespace jaxgpu
