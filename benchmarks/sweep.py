@@ -39,7 +39,7 @@ ROUND = 50
 LEAST_RANKED = 100
 # How many times slower than each peer a call may be.
 ALLOWED = {"JAX": 1.5, "PyTorch": 1.0}
-# A shorter call is worth no code of its own. If it is behind a peer, it is listed but does not fail.
+# A shorter call is worth no code of its own. Behind a peer, it is listed but does not fail.
 LEAST_JUDGED = 30
 # Plain JAX is left out if it needs more. XLA waits for seconds before it gives up on memory.
 MOST_SCRATCH = 16e9

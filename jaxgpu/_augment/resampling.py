@@ -13,7 +13,7 @@ from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand, broadcast_leading_axes
 from jaxgpu._ops import point_sampling
 from jaxgpu._ops.borders import TRIM, equivalent_index, fold_index
-from jaxgpu._ops.gather import bind_gather, only_copies_labels
+from jaxgpu._ops.gather import bind_gather
 from jaxgpu._ops.levels import Levels
 from jaxgpu._ops.resize import bind_resize
 from jaxgpu._ops.sample import bind_warp
@@ -45,9 +45,9 @@ def resample(
     nearest = method == "nearest"
     # Whole pixels have no ties.
     only_copies = nearest and motion == Motion.WHOLE_PIXELS
-    # XLA adds up the gradient of a gather, in any order.
-    gathers_floats = levels.dtype == x.dtype and not settings.exact_sums.value
-    if only_copies and (only_copies_labels(x, levels) or (gathers_floats and not levels.normalize)):
+    # XLA adds up the gradient of a gather in any order.
+    needs_gradient_kernel = settings.exact_sums.value and jnp.issubdtype(x.dtype, jnp.inexact)
+    if only_copies and levels.dtype == x.dtype and not (levels.normalize or needs_gradient_kernel):
         broadcast_leading_axes([("x", x.shape), ("geometry", backward.shape[:-2])])
         rows, columns = (
             _whole_pixels(backward[..., axis, axis], backward[..., axis, 2], count, extent, border)

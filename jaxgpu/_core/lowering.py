@@ -55,7 +55,7 @@ def to_handler(
     """Lowers to a handler if the op has one for this call, and else to the definition."""
     operands, results = jax_internals.operand_types(ctx), jax_internals.result_types(ctx)
     types, exported = sample_types(operands, batch_ndim), jax_internals.is_exported(ctx)
-    op = None if plain else _handled_op(computation, types)
+    op = None if plain else _handled_op(computation, types, exported)
     if op is None or (exported and not op.spec.exported):
         return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
     handlers = Handlers(
@@ -77,14 +77,17 @@ def to_handler(
             return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
         function = functools.partial(_gradients, handlers, op, wanted, count)
     else:
-        function = functools.partial(handlers.forward, **op.options)
+        substitute = None if exported else op.spec.substitute(*types, **op.options)
+        function = functools.partial(substitute or Handlers.forward, handlers, **op.options)
     return jax_internals.lower_function(function, ctx, values)
 
 
-def _handled_op(computation: Computation, types: Sequence[Any]) -> Forward | None:
+def _handled_op(computation: Computation, types: Sequence[Any], exported: bool) -> Forward | None:
     """The op whose handler, or gradient handler, takes this computation."""
     match computation:
         case Forward(spec) as op if spec.attributes(*types, **op.options) is not None:
+            return op
+        case Forward(spec) as op if not exported and spec.substitute(*types, **op.options):
             return op
         case Gradient(Forward(spec) as op, count) if spec.gradient:
             typed = dtypes.has_kernels(*(each.dtype for each in (types[0], *types[count:])))

@@ -49,6 +49,9 @@ class OpSpec:
     # The types of a sample's scratch buffers, which the handler gets as results after the real
     # ones. Besides the options, it takes `samples`, the size of the batch.
     scratch: Callable[..., Sequence[jax.ShapeDtypeStruct]] = lambda *operands, **options: ()
+    # Takes what `attributes` does. Returns a function to lower in place of `Handlers.forward`, with
+    # that method's arguments, if the handler of another op can do this call.
+    substitute: Callable[..., Callable[..., Any] | None] = lambda *operands, **options: None
     # Whether the handler takes operands whose batch axes have size 1, and broadcasts them itself.
     broadcasts: bool = True
     # Why `jax.export` cannot save the op, if its definition is not plain JAX.

@@ -17,11 +17,6 @@ from jaxgpu._ops import borders
 from jaxgpu._ops.levels import Levels
 
 
-def only_copies_labels(x: Batch, levels: Levels) -> bool:
-    """Whether nearest sampling of `x` can be `bind_gather`, which has no gradient kernel."""
-    return levels.dtype == x.dtype and not jnp.issubdtype(x.dtype, jnp.inexact)
-
-
 def bind_gather(
     x: Batch, name: str, rows: jax.Array, columns: jax.Array, levels: Levels
 ) -> jax.Array:
@@ -69,7 +64,11 @@ def _result(x: Any, rows: Any, columns: Any, *_: Any, **__: Any) -> jax.ShapeDty
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, layout: Layout) -> dict[str, Any] | None:
-    return {"layout": layout.attribute} if dtypes.is_whole_bytes(x.dtype) else None
+    # XLA's gather of floats is nearly as fast, and zeroes a padded result in the same pass.
+    if not dtypes.is_whole_bytes(x.dtype) or (layout is Layout.PADDED and dtypes.is_float(x.dtype)):
+        return None
+    return {"layout": layout.attribute}
 
 
-_gather_op = define_primitive(OpSpec("gather", _definition, _result, _attributes))
+GATHER = OpSpec("gather", _definition, _result, _attributes)
+_gather_op = define_primitive(GATHER)

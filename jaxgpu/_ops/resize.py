@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Any
 
 import jax
@@ -20,14 +20,14 @@ from jaxgpu._batch.padded import Padded
 from jaxgpu._batch.sample import Sample, resampled_type
 from jaxgpu._core import arguments, dtypes, matrices
 from jaxgpu._core.arguments import ArrayLike, Method
-from jaxgpu._core.handlers import gradient_threads
+from jaxgpu._core.handlers import Handlers, gradient_threads
 from jaxgpu._core.jit import jitted
 from jaxgpu._core.operands import Operand, batch_shape
 from jaxgpu._core.primitive import define_primitive
 from jaxgpu._core.rounding import computed_once
 from jaxgpu._core.spec import GradientSpec, OpSpec
 from jaxgpu._ops import separable
-from jaxgpu._ops.gather import bind_gather, gather_sample, only_copies_labels
+from jaxgpu._ops.gather import GATHER, gather_sample
 from jaxgpu._ops.levels import Levels, as_levels, gradient_with_levels, normalized, to_result
 from jaxgpu._ops.signed import with_signed_integers
 from jaxgpu._ops.taps import METHODS, RADII, Span, box_filter, canonical_filter
@@ -236,15 +236,10 @@ def bind_resize(
     """
     arguments.check_sampled_sides("x", x.slot or ())
     box = box.astype(dtypes.compute_dtype(x.dtype, levels.dtype))
-    placement = Operand("box", box, 1), Operand("flip", flip, 0)
-    if method == "nearest" and only_copies_labels(x, levels):
-        batch_shape(placement)
-        indices = functools.partial(_nearest_indices, size=size)
-        rows, columns = jnp.vectorize(indices, signature="(4),()->(h),(w)")(box, flip)
-        return bind_gather(x, "box", rows, columns, levels)
     return x.bind(
         _resize_op,
-        *placement,
+        Operand("box", box, 1),
+        Operand("flip", flip, 0),
         levels.operand,
         size=size,
         method=method,
@@ -308,10 +303,41 @@ def _gradient_attributes(
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, **options: Any) -> dict[str, Any] | None:
     has_kernels = isinstance(x.shape[-1], int) and dtypes.has_kernels(x.dtype, options["dtype"])
-    # What is left of nearest has floats, for which XLA's gather is fused with whatever follows.
     if not has_kernels or options["method"] == "nearest":
         return None
     return {**_gradient_attributes(**options), "inside": options["fit"] in ("stretch", "crop")}
+
+
+def _gather_nearest(
+    handlers: Handlers,
+    x: jax.Array,
+    box: jax.Array,
+    flip: jax.Array,
+    levels: jax.Array,
+    *sizes: jax.Array,
+    layout: Layout,
+    size: tuple[int, int],
+    **_: Any,
+) -> list[jax.Array]:
+    indices = functools.partial(_nearest_indices, size=size)
+    rows, columns = jnp.vectorize(indices, signature="(4),()->(h),(w)")(box, flip)
+    fill = jnp.broadcast_to(levels[..., 0, :], (*levels.shape[:-2], x.shape[-1]))
+    gather = dataclasses.replace(handlers, spec=GATHER)
+    return gather.forward(x, rows, columns, fill, *sizes, layout=layout)
+
+
+def _substitute(
+    x: jax.ShapeDtypeStruct,
+    *_: Any,
+    layout: Layout,
+    method: str,
+    normalize: bool,
+    dtype: np.dtype,
+    **__: Any,
+) -> Callable[..., Any] | None:
+    """Nearest has a kernel if it only copies bits. XLA fuses any arithmetic with its own gather."""
+    copies = method == "nearest" and dtype == x.dtype and not normalize
+    return _gather_nearest if copies and GATHER.attributes(x, layout=layout) else None
 
 
 def _scratch(
@@ -371,5 +397,5 @@ _gradient = GradientSpec(
     # The kernel's work follows the boxes, of which nearest reads only a pixel for each result.
     prefers_plain=lambda *_, method, **__: method == "nearest",
 )
-_spec = OpSpec("resize", _definition, resampled_type, _attributes, _gradient, _scratch)
+_spec = OpSpec("resize", _definition, resampled_type, _attributes, _gradient, _scratch, _substitute)
 _resize_op = with_signed_integers(define_primitive(_spec))

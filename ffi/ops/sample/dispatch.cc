@@ -52,6 +52,12 @@ bool has_32_bit_offsets(Size size, int channels) {
   return int64_t{size.height} * size.width * channels * sizeof(float) <= INT32_MAX;
 }
 
+bool is_sparse(const SamplingParams& p) {
+  const auto pixels = [](Size size) { return int64_t{size.height} * size.width; };
+  return !p.source.is_packed() &&
+         pixels(p.source.buffer) > kSparsePixelsPerPoint * pixels(p.target.size);
+}
+
 bool is_bilinear(const SamplingParams& p) {
   return p.dimensions == 2 && p.method == Method::kLinear && !p.antialias;
 }
@@ -182,8 +188,9 @@ bool takes_bilinear_gradient(const SamplingGradientParams& g) {
   const SamplingParams& p = g.op;
   const int channels = p.source.format.channels;
   return is_bilinear(p) && (channels == 1 || channels == 3 || channels == 4) &&
-         !g.image.exact_sums && !g.fill && fills_tiles(p.target.size) &&
-         has_32_bit_offsets(p.target.size, 4) && has_32_bit_offsets(p.source.buffer, 4);
+         !(g.image.data && is_sparse(p)) && !g.image.exact_sums && !g.fill &&
+         fills_tiles(p.target.size) && has_32_bit_offsets(p.target.size, 4) &&
+         has_32_bit_offsets(p.source.buffer, 4);
 }
 
 void launch_bilinear_gradient(const char* kernel, const SamplingGradientParams& g, const Gpu& gpu) {
@@ -212,9 +219,12 @@ void launch_general_gradient(const char* kernel, const SamplingGradientParams& g
   constexpr int kThreads = SampleGradientGeneralPolicy::kThreads;
   const SamplingParams& p = g.op;
   const int taps = gradient_taps(g);
-  // With one tap, finding it is most of the work, so a thread takes all of a narrow pixel.
+  // With one tap, finding it is most of the work, so a thread takes all of a narrow pixel. Sparse
+  // additions wait on memory instead, and a pixel's are merged if adjacent threads make them.
   const int channels = p.source.format.channels;
-  const int part = channels % 4 == 0 ? 4 : taps == 1 && channels < 4 ? channels : 1;
+  const int part = channels % 4 == 0                            ? 4
+                   : taps == 1 && channels < 4 && !is_sparse(p) ? channels
+                                                                : 1;
   const int parts = channels / part;
   const int team_size = clamp(parts, 1, kWarpSize), teams_per_warp = kWarpSize / team_size;
   const int64_t columns = columns_of_strips(p.target);

@@ -8,6 +8,8 @@ namespace jaxgpu {
 
 // A smaller result would leave most threads of a fast path idle.
 constexpr Size kSmallestTiledResult = {8, 16};
+// With more source pixels than this for each point, few terms of a gradient meet in one pixel.
+constexpr int kSparsePixelsPerPoint = 3;
 
 struct SampleGeneralPolicy {
   static constexpr int kWarps = 4, kThreads = kWarps * kWarpSize;
