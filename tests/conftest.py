@@ -61,7 +61,7 @@ def room_for_compiled_code():
     if time.monotonic() < next_count or not MAPS.exists():
         return
     next_count = time.monotonic() + 5
-    if MAPS.read_bytes().count(b"\n") > 20_000:
+    if MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()
 

@@ -181,6 +181,7 @@ def test_a_turned_box_is_the_hull_of_its_part_in_the_frame():
 
 @pytest.mark.plain
 @pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.costly
 def test_no_flag_depends_on_rounding(rng, turned):
     count = 500
     start, sides = rng.integers(20, 2000, (2, count, 2))

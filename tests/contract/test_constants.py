@@ -72,6 +72,7 @@ def check_that_index_and_weight_come_from_one_coordinate():
 
 
 @pytest.mark.plain
+@pytest.mark.costly
 def test_constants_change_no_result_with_the_flags_that_users_have(request):
     # One thread generates the same code as several do, for less work.
     flags = "--xla_cpu_parallel_codegen_split_count=1"

@@ -76,6 +76,7 @@ check_finite_differences = functools.partial(check_grads, eps=1e-8, atol=1e-4, r
 
 @over(REPRESENTATIVES + VARIANTS)
 @pytest.mark.plain
+@pytest.mark.costly
 def test_finite_differences_in_both_modes(op, rng):
     with in_float64(op, rng) as (function, floats):
         check_finite_differences(function, floats, order=1)
@@ -83,6 +84,7 @@ def test_finite_differences_in_both_modes(op, rng):
 
 @every_primitive
 @pytest.mark.plain
+@pytest.mark.costly
 def test_finite_differences_of_the_gradient(op, rng):
     """Forward over reverse mode, as in a Hessian."""
     with in_float64(op, rng) as (function, floats):
@@ -93,6 +95,7 @@ def test_finite_differences_of_the_gradient(op, rng):
 
 @over(named("blur-padded", "sample-padded"))
 @pytest.mark.plain
+@pytest.mark.costly
 def test_finite_differences_to_second_order_in_every_mix_of_modes(op, rng):
     """All primitives share the rules. One of these definitions has a loop, and the other none."""
     with in_float64(op, rng) as (function, floats):

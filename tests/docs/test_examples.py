@@ -12,6 +12,7 @@ from example_scripts import ROOT, run_example
 from helpers import photo
 
 
+@pytest.mark.costly
 @pytest.mark.plain
 def test_quickstart_on_its_own_photos(tmp_path):
     said = run_example("quickstart.py", "--output", tmp_path / "sheet.png", optimized=True)
@@ -26,6 +27,7 @@ def test_quickstart_on_its_own_photos(tmp_path):
     assert abs(np.array(Image.open(drawn), float) - np.array(Image.open(kept))).mean() < 5
 
 
+@pytest.mark.costly
 @pytest.mark.plain
 def test_quickstart_on_files_of_mixed_sizes_and_modes(tmp_path):
     logo = np.zeros((40, 40, 4), "uint8")
@@ -47,6 +49,7 @@ def test_quickstart_on_files_of_mixed_sizes_and_modes(tmp_path):
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 def test_align_improves_a_real_pair(tmp_path):
     said = run_example("align.py", "--output", tmp_path / "aligned.png")
     before, after = map(float, re.search(r"(\S+) levels before, (\S+) after", said).groups())
@@ -54,6 +57,7 @@ def test_align_improves_a_real_pair(tmp_path):
     assert np.array(Image.open(tmp_path / "aligned.png")).shape == (500, 2 * 741, 3)
 
 
+@pytest.mark.costly
 @pytest.mark.plain
 def test_align_recovers_a_homography_that_pillow_applied(tmp_path):
     backward = np.array([[1.03, 0.04, -3], [-0.02, 0.97, 4], [1e-4, -2e-4, 1]])
@@ -75,6 +79,7 @@ def assert_is_the_manuals(drawn):
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 def test_degraded_photos_are_worse_but_still_alike(tmp_path):
     said = run_example("degrade.py", "--output", tmp_path / "degraded.jpg")
     scores = list(map(float, re.findall(r"SSIM (\S+),", said)))
@@ -83,6 +88,7 @@ def test_degraded_photos_are_worse_but_still_alike(tmp_path):
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 def test_nms_leaves_a_box_for_each_face(tmp_path):
     said = run_example("detect.py", "--output", tmp_path / "detected.jpg")
     assert "4 faces, 48 guesses, 4 after NMS" in said
@@ -90,6 +96,7 @@ def test_nms_leaves_a_box_for_each_face(tmp_path):
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 def test_a_scans_labels_stay_on_its_organs(tmp_path):
     said = run_example("scan.py", "--output", tmp_path / "scan.jpg")
     (millilitres, units), (_, deformed) = np.int32(re.findall(r"heart (\d+) ml of (\d+) HU", said))
@@ -107,6 +114,7 @@ def test_a_graph_captured_model_gives_what_an_eager_loop_does():
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 def test_the_gallery_draws_the_manuals_pictures(tmp_path):
     run_example("gallery.py", "--output", tmp_path)
     named = re.findall(r"\(images/(\w+\.jpg)\)", (ROOT / "docs/recipes.md").read_text())

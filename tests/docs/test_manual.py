@@ -20,6 +20,7 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.costly
 def test_python_blocks_run(page):
     """A page's blocks share their names, and hold their own assertions."""
     names = {}

@@ -115,6 +115,7 @@ def kill_with_workers(process):
 
 
 @pytest.mark.costly
+@pytest.mark.plain
 @pytest.mark.parametrize(
     "layout",
     [{"devices": 1}, {"devices": 2, "workers": 2}, {"devices": 2, "processes": 2}],
@@ -159,6 +160,7 @@ def test_skipped_files_are_left_out_of_the_loss(monkeypatch, rng):
     assert first != second and both == pytest.approx((first + second) / 2) and neither == 0
 
 
+@pytest.mark.costly
 @pytest.mark.plain
 def test_the_loss_falls_on_the_sample_photos():
     said = run_example("train.py", "--steps", "40", "--batch", "8", "--workers", "1")

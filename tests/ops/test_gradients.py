@@ -225,6 +225,7 @@ AWKWARD_BOX = np.float32([21.3, -0.87, 1.14, 7.9])
 
 @pytest.mark.plain
 @each_value(method=METHODS, antialias=[False, True])
+@pytest.mark.costly
 def test_every_resizing_method_matches_finite_differences(rng, method, antialias):
     # Op by op, the forward pass is compiled once, and not again as a part of the derivative.
     with jax.enable_x64(), jax.disable_jit():

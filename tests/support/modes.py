@@ -10,7 +10,7 @@ MARKERS = {
     "kernels": "needs the CUDA kernels to run, on a GPU or under --emulate",
     "plain": "runs no kernel in this process, so --emulate has nothing to add",
     "mock": "builds a mock driver with g++, which only --emulate and a GPU machine take time for",
-    "costly": "runs a long example, which only --emulate and a GPU machine take time for",
+    "costly": "takes long, so it needs --costly, --emulate or a GPU",
     "built": "needs the compiled module, but no GPU",
 }
 
@@ -20,6 +20,7 @@ def pytest_addoption(parser):
         "--require-gpu", action="store_true", help="fail, rather than skip, for want of anything"
     )
     parser.addoption("--emulate", action="store_true", help="run the CUDA kernels on the CPU")
+    parser.addoption("--costly", action="store_true", help="run the longest tests too")
     parser.addoption(
         "--list-kernels", metavar="FILE", help="add the names of the kernels that ran to this file"
     )
@@ -49,7 +50,8 @@ def pytest_runtest_setup(item):
     built, emulated = not native.problem(), item.config.getoption("--emulate")
     gpu = built and jax.default_backend() == "gpu"
     available = {"gpu": gpu, "built": built, "plain": not emulated}
-    available["kernels"] = available["mock"] = available["costly"] = gpu or emulated
+    available["kernels"] = available["mock"] = gpu or emulated
+    available["costly"] = gpu or emulated or item.config.getoption("--costly")
     if item.config.getoption("--require-gpu") and not gpu:
         pytest.fail(native.problem() or "JAX sees no GPU", pytrace=False)
     for name, meaning in MARKERS.items():

@@ -141,7 +141,8 @@ __global__ __launch_bounds__(Policy::kMaxThreads, Policy::kMinBlocksPerSm) void 
     for (int c = 0; c < kCount; ++c) elements.values[c] = downcast<Result>(value_of(c));
     *reinterpret_cast<decltype(elements)*>(to) = elements;
   };
-  const int last_prefetch = plan.prefetches ? input.height - Policy::kPrefetchRows - 1 : -1;
+  const int last_prefetch =
+      plan.prefetches && !column.is_empty() ? input.height - Policy::kPrefetchRows - 1 : -1;
   RecentRows<kCount, kTaps> recent;
   const Window* row = windows + rows.begin;
 #pragma unroll 1
