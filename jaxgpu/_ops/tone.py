@@ -38,8 +38,8 @@ OPERATIONS = (
 )
 # These run as plain JAX, as XLA fuses them with their neighbours.
 _POINTWISE = {"posterize", "solarize", "invert"}
-# In plain JAX these need no histogram, and are faster on grey, or under a kernel's tile.
-_WITHOUT_HISTOGRAM, _TILE_PIXELS = {"autocontrast", "sharpness"}, 64 * 64
+# In plain JAX, autocontrast needs no histogram. It is faster on grey, and under this many pixels.
+_MIN_AUTOCONTRAST_PIXELS = 64 * 64
 # The kernels have these only for grey and RGB, which is all that a policy gives them.
 _OF_WHOLE_PIXELS = {"affine", "saturation", "contrast"}
 
@@ -211,8 +211,8 @@ def _attributes(
     if x.dtype != np.uint8 or not isinstance(channels, int) or _POINTWISE.issuperset(among):
         return None
     pixels = x.shape[0] * x.shape[1]
-    is_small = isinstance(pixels, int) and pixels < _TILE_PIXELS
-    if (is_small or channels == 1) and _WITHOUT_HISTOGRAM.issuperset(among):
+    is_small = isinstance(pixels, int) and pixels < _MIN_AUTOCONTRAST_PIXELS
+    if (is_small or channels == 1) and among == ("autocontrast",):
         return None
     if channels == 0 or (channels not in (1, 3) and not _OF_WHOLE_PIXELS.isdisjoint(among)):
         return None

@@ -33,8 +33,7 @@ IDENTITIES = {
     "blur-wide": lambda x: jg.gaussian_blur(x, 0.13, radius=40),
     "blur": lambda x: jg.gaussian_blur(x, 0.13, radius=2),
     "correlate": lambda x: jg.correlate(x, np.pad([[1]], 2)),
-    # Smaller images would be left to plain JAX.
-    "sharpness": lambda x: jg.sharpness(x.reshape(-1, *x.shape[2:]), 1).reshape(x.shape),
+    "sharpness": lambda x: jg.sharpness(x, 1),
     "color": lambda x: jg.convert_color(x, *[{1: "gray", 3: "rgb"}[x.shape[-1]]] * 2),
     "jitter": lambda x: jg.adjust_color(x, contrast=1 + 2**-20),
 }

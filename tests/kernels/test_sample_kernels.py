@@ -147,13 +147,18 @@ def assert_gradients_like_general(kernel, call, cotangent, x, *args):
 
 
 @pytest.mark.parametrize(
-    "size, border", [((8, 16), "constant"), ((37, 45), "constant"), ((37, 45), "reflect")]
+    "source, size, border",
+    [
+        ((17, 22), (8, 16), "constant"),
+        ((61, 83), (37, 47), "constant"),
+        ((61, 83), (37, 47), "reflect"),
+    ],
 )
 @pytest.mark.parametrize(
     "dtype, channels",
     [("uint8", 3), ("bfloat16", 3), ("float32", 3), ("uint8", 1), ("float32", 1), ("float16", 4)],
 )
-def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border):
+def test_gradients_added_up_in_shared_memory(rng, dtype, channels, source, size, border):
     def call(x, matrix, points):
         options = {"border": border, "fill": 0.3, "dtype": "float32"}
         warped = jg.warp(x, matrix, size, inverse=True, **options)
@@ -164,7 +169,7 @@ def test_gradients_added_up_in_shared_memory(rng, dtype, channels, size, border)
     centres = np.moveaxis(np.indices(size)[::-1], 0, -1) + 0.5
     spread = np.geomspace(0.1, 60, len(matrices))[:, None, None, None]
     points = np.round(16 * (centres + spread * rng.normal(size=(len(matrices), *size, 2)))) / 16
-    args = noise(rng, (len(matrices), 61, 83, channels), dtype), matrices, np.float32(points)
+    args = noise(rng, (len(matrices), *source, channels), dtype), matrices, np.float32(points)
     cotangent = noise(rng, (len(matrices), *size, channels)) - 0.5
     assert_gradients_like_general("sample_gradient_bilinear", call, cotangent, *args)
 

@@ -8,7 +8,8 @@ namespace jaxgpu {
 template <class T, class Result, int kChannels>
 __global__ __maxnreg__(StripsPolicy::kRegisters) void blur_strips(
     const __grid_constant__ BlurParams p, const __grid_constant__ StripsPlan plan) {
-  filter_strips<T, Result, kChannels, GaussianFilter>(p, plan, [](uint32_t) { return true; });
+  filter_strips<T, Result, kChannels, GaussianFilter>(
+      p, plan, [](const auto&, const auto&) { return true; });
 }
 
 }  // namespace jaxgpu

@@ -12,7 +12,9 @@ __global__ __maxnreg__(StripsPolicy::kResizeRegisters) void resize_strips(
     const __grid_constant__ ResizeParams p, const __grid_constant__ StripsPlan plan,
     const __grid_constant__ FastKernel before) {
   filter_strips<T, Result, kChannels, ResizeFilter>(
-      p, plan, [&](uint32_t sample) { return !has_taken(before, p, sample); });
+      p, plan, [&](const auto& horizontal, const auto& vertical) {
+        return !has_taken(before, p, horizontal, vertical);
+      });
 }
 
 }  // namespace jaxgpu

@@ -71,6 +71,12 @@ __device__ __forceinline__ void filter_tile(const Params& p, const StripsPlan& p
       .filter(transform_of, write);
 }
 
+// The resize compiles a sixth faster with this call, and a program's first run waits for that.
+template <class T, class Result, int kChannels, class Filter, class Params>
+__device__ __noinline__ void filter_tile_out_of_line(const Params& p, const StripsPlan& plan) {
+  filter_tile<T, Result, kChannels, Filter>(p, plan);
+}
+
 // Writes the elements of a band that no tile has: `fill`, and the sums of a split tile.
 template <class T, class Result, class Filter, class Params>
 __device__ __forceinline__ void finish_band(const Params& p, const StripsPlan& plan,
@@ -102,7 +108,11 @@ __device__ __forceinline__ void filter_strips(const Params& p, const StripsPlan&
   auto& job = StripTables<Filter, Product::kForward>::get().job;
   for_each_job(p, plan, job, is_wanted, [&] {
     if (job.is_band) return finish_band<T, Result>(p, plan, job);
-    filter_tile<T, Result, kChannels, Filter>(p, plan);
+    if constexpr (Filter::kIsUniform) {
+      filter_tile<T, Result, kChannels, Filter>(p, plan);
+    } else {
+      filter_tile_out_of_line<T, Result, kChannels, Filter>(p, plan);
+    }
   });
 }
 

@@ -164,7 +164,7 @@ __device__ __forceinline__ void filter_strips_gradient(const GradientParams& g,
                                                        const StripsPlan& plan) {
   constexpr Product kProduct = kForParameters ? Product::kParameters : Product::kTransposed;
   auto& job = StripTables<Filter, kProduct>::get().job;
-  const auto every_sample = [](uint32_t) { return true; };
+  const auto every_sample = [](const Filter&, const Filter&) { return true; };
   for_each_job(g.op, plan, job, every_sample, [&] {
     if constexpr (!kForParameters) {
       add_image_gradient<T, kChannels, Filter>(g, plan);

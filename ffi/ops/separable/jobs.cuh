@@ -47,14 +47,16 @@ struct alignas(kVectorBytes) Job {
   }
 };
 
-// Returns the number of a sample's jobs. If `to` is given, stores job `number` there.
-template <class Filter, Product kProduct, class Params>
-__device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, uint32_t sample,
-                                     int number, Job<Filter, kProduct>* to) {
+// Returns the number of a sample's jobs. If `to` is given, stores job `number` there. A sample has
+// none if `is_wanted` is false of its horizontal and its vertical Filter.
+template <class Filter, Product kProduct, class Params, class IsWanted>
+__device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, IsWanted is_wanted,
+                                     uint32_t sample, int number, Job<Filter, kProduct>* to) {
   using AnyAxis = Axis<Filter, kProduct == Product::kTransposed>;
   const Image source = p.source[sample];
-  const AnyAxis vertical(Filter(p, sample, 1, source.height)),
-      horizontal(Filter(p, sample, 0, source.width));
+  const Filter down(p, sample, 1, source.height), across(p, sample, 0, source.width);
+  if (!is_wanted(across, down)) return 0;
+  const AnyAxis vertical(down), horizontal(across);
   // Each tile's partial sums for the parameters need a place of their own: see kStripRows.
   const Partition partition(
       vertical, horizontal, plan,
@@ -103,8 +105,7 @@ __device__ __noinline__ int plan_job(const Params& p, const StripsPlan& plan, ui
   return count;
 }
 
-// Calls `body` for each of this block's jobs, once that is in `job`, which is in shared memory. It
-// passes over the samples for which `is_wanted` is false.
+// Calls `body` for each of this block's jobs, once that is in `job`, which is in shared memory.
 //
 // A team's blocks take its jobs in turn. Each block counts the jobs of all the team's samples
 // itself, a thread for each sample, and so the blocks need no scratch and no atomics to agree.
@@ -122,9 +123,9 @@ __device__ __forceinline__ void for_each_job(const Params& p, const StripsPlan& 
   for (int first = 0; first < samples; first += threads) {
     const int round = min(samples - first, threads);
     const auto sample_at = [&](int index) { return (first + index) * plan.teams + team; };
-    const int count = own < round && is_wanted(sample_at(own))
-                          ? plan_job<Filter, kProduct>(p, plan, sample_at(own), 0, nullptr)
-                          : 0;
+    const int count =
+        own < round ? plan_job<Filter, kProduct>(p, plan, is_wanted, sample_at(own), 0, nullptr)
+                    : 0;
     counts[own] = count;
     if (__syncthreads_count(count > 0) == 0) continue;
     int total, planned;
@@ -136,7 +137,8 @@ __device__ __forceinline__ void for_each_job(const Params& p, const StripsPlan& 
         if (total <= own_number) index = i, before = total;
       }
       Job<Filter, kProduct> own_job;
-      if (own_number < total) plan_job(p, plan, sample_at(index), own_number - before, &own_job);
+      if (own_number < total)
+        plan_job(p, plan, is_wanted, sample_at(index), own_number - before, &own_job);
       planned = __syncthreads_count(own_number < total);
       number += planned * plan.team_blocks;
 #pragma unroll 1
