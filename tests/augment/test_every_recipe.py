@@ -85,6 +85,7 @@ def test_every_recipe_has_a_row():
 
 
 @every_recipe
+@pytest.mark.costly
 def test_an_empty_sample_is_finite_and_leaves_the_others_alone(name):
     batch = padded if name in NO_PACKED else packed
     whole, got = (as_floats(CALLS[name](batch(each))) for each in (PHOTOS, WITH_A_GAP))

@@ -215,6 +215,7 @@ def test_mixing_worked_out_by_hand(key):
     assert 0 < mix.weight.min() < 1
 
 
+@pytest.mark.costly
 def test_steps_that_are_off_change_nothing(rng, key):
     x = np.float32([-0.8, 400, np.nan, np.inf, 0.3])[rng.integers(5, size=(3, 7, 11, 3))]
     labels = 2**24 + rng.integers(99, size=x.shape, dtype="int32")
@@ -256,6 +257,7 @@ def pipeline(images, boxes):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit], ids=str)
+@pytest.mark.costly
 def test_a_sharded_pipeline_draws_the_same_and_gathers_no_images(rng, axis_type):
     images = [noise(rng, (*rng.integers(9, 24, 2), 3), "uint8") for _ in range(8)]
     args = jg.Padded.from_list(images), np.sort(20 * noise(rng, (8, 5, 4)))
@@ -340,6 +342,7 @@ def test_errors(key):
             call()
 
 
+@pytest.mark.costly
 def test_draws_and_dtypes_are_the_same_with_64_bits_enabled(key):
     def augment(x):
         geometry = random.perspective(key, random.resized_crop(key, Geometry.of(x), (9, 9)))

@@ -110,6 +110,7 @@ CHOICES = [
     ("sample_gradient_general", gradient(warp(method="cubic")), "float32", (8, 16, 3)),
     ("sample_gradient_general", gradient(warp(method="nearest")), "float32", (8, 16, 3)),
     ("sample_gradient_general finish_exact_sums", gradient(warp(), True), "float32", (8, 16, 3)),
+    ("sample_gradient_general finish_exact_sums", gradient(shift, True), "float32", (8, 16, 3)),
     ("random_uniform", lambda x: jg.random.blur(jax.random.key(0), x.shape[:1]), "uint8", (1,)),
 ]
 
