@@ -1,6 +1,5 @@
 """resize_columns beside the kernels that take any channels, on both sides of its conditions."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from helpers import (
     noise,
     scale_of,
 )
-from launches import run_on, with_five_channels
+from launches import run_and_list, run_on, with_five_channels
 
 pytestmark = pytest.mark.kernels
 # Where a box may be too large for a fast kernel, the general one runs after it.
@@ -22,7 +21,9 @@ COLUMNS, DIRECT = "resize_columns resize_strips", "filter_direct resize_strips"
 
 def without_columns(call, x, *args):
     """resize_columns does not take five channels."""
-    return np.asarray(jax.jit(call)(with_five_channels(x), *args))[..., : x.shape[-1]]
+    result, launched = run_and_list(call, with_five_channels(x), *args)
+    assert launched and launched <= set(DIRECT.split())
+    return np.asarray(result)[..., : x.shape[-1]]
 
 
 def assert_like_general(kernel, call, *args, tolerance=5e-5):

@@ -6,13 +6,19 @@ import numpy as np
 from jaxgpu._core import native
 
 
-def run_on(kernels, call, *args):
-    """The result of `call`, which must launch just the `kernels`, a string of their names."""
+def run_and_list(call, *args):
+    """The result of `call`, and the names of the kernels that it launched."""
     before = native.module.launch_counts()
     # A program of its own, as the replay of a CUDA graph would not be counted.
     result = jax.block_until_ready(jax.jit(lambda *given: call(*given))(*args))
     after = native.module.launch_counts()
     launched = {name.partition("<")[0] for name in after if after[name] > before.get(name, 0)}
+    return result, launched
+
+
+def run_on(kernels, call, *args):
+    """The result of `call`, which must launch just the `kernels`, a string of their names."""
+    result, launched = run_and_list(call, *args)
     assert launched == set(kernels.split()), f"{launched} ran in place of {kernels}"
     return result
 
