@@ -19,6 +19,9 @@ from jaxgpu._core.computations import (
 )
 from jaxgpu._core.handlers import Handlers
 
+# A JAX function that calls a handler, to lower in place of a computation.
+HandlerCall = Callable[..., Arrays]
+
 
 def to_definition(
     ctx: Any, *values: Any, computation: Computation, batch_ndim: int, **_: Any
@@ -54,46 +57,49 @@ def to_handler(
 ) -> Any:
     """Lowers to a handler if the op has one for this call, and else to the definition."""
     operands, results = jax_internals.operand_types(ctx), jax_internals.result_types(ctx)
-    types, exported = sample_types(operands, batch_ndim), jax_internals.is_exported(ctx)
-    op = None if plain else _handled_op(computation, types, exported)
-    if op is None or (exported and not op.spec.exported):
+    op = computation.of if isinstance(computation, Gradient) else computation
+    exported, function = jax_internals.is_exported(ctx), None
+    if isinstance(op, Forward) and not plain and (op.spec.exported or not exported):
+        partitioned = jax_internals.is_partitioned(ctx) and sharding.can_split(*operands, *results)
+        handlers = Handlers(
+            op.spec,
+            batch=batch_of(operands, batch_ndim),
+            split_ndim=batch_ndim - local_ndim,
+            partitioned=partitioned,
+            exact_sums=exact_sums,
+            exported=exported,
+        )
+        types = sample_types(operands, batch_ndim)
+        if isinstance(computation, Gradient):
+            wanted = dict(zip(computation.indices, results, strict=True))
+            function = _gradient_call(handlers, op, types, computation.operand_count, wanted)
+        else:
+            function = _forward_call(handlers, op, types)
+    if function is None:
         return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
-    handlers = Handlers(
-        op.spec,
-        batch=batch_of(operands, batch_ndim),
-        split_ndim=batch_ndim - local_ndim,
-        partitioned=jax_internals.is_partitioned(ctx) and sharding.can_split(*operands, *results),
-        exact_sums=exact_sums,
-        exported=exported,
-    )
-    function: Callable[..., Arrays]
-    if isinstance(computation, Gradient):
-        assert op.spec.gradient
-        wanted = dict(zip(computation.indices, results, strict=True))
-        count = computation.operand_count
-        if op.spec.gradient.prefers_plain(*types[:count], **op.options) and not (
-            exact_sums or handlers.gathered_taps(wanted, *types[:count], **op.options)
-        ):
-            return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
-        function = functools.partial(_gradients, handlers, op, wanted, count)
-    else:
-        substitute = None if exported else op.spec.substitute(*types, **op.options)
-        function = functools.partial(substitute or Handlers.forward, handlers, **op.options)
     return jax_internals.lower_function(function, ctx, values)
 
 
-def _handled_op(computation: Computation, types: Sequence[Any], exported: bool) -> Forward | None:
-    """The op whose handler, or gradient handler, takes this computation."""
-    match computation:
-        case Forward(spec) as op if spec.attributes(*types, **op.options) is not None:
-            return op
-        case Forward(spec) as op if not exported and spec.substitute(*types, **op.options):
-            return op
-        case Gradient(Forward(spec) as op, count) if spec.gradient:
-            typed = dtypes.has_kernels(*(each.dtype for each in (types[0], *types[count:])))
-            if typed and spec.gradient.attributes(*types[:count], **op.options) is not None:
-                return op
-    return None
+def _forward_call(handlers: Handlers, op: Forward, types: Sequence[Any]) -> HandlerCall | None:
+    if op.spec.attributes(*types, **op.options) is not None:
+        return functools.partial(handlers.forward, **op.options)
+    substitute = None if handlers.exported else op.spec.substitute(*types, **op.options)
+    return substitute and functools.partial(substitute, handlers, **op.options)
+
+
+def _gradient_call(
+    handlers: Handlers, op: Forward, types: Sequence[Any], count: int, wanted: dict[int, Any]
+) -> HandlerCall | None:
+    """The first `count` of `types` are those of the op's operands, and the rest its cotangents."""
+    spec, operands, options = op.spec.gradient, types[:count], op.options
+    typed = dtypes.has_kernels(*(each.dtype for each in (types[0], *types[count:])))
+    if not spec or not typed or spec.attributes(*operands, **options) is None:
+        return None
+    if spec.prefers_plain(*operands, **options) and not (
+        handlers.exact_sums or handlers.gathered_taps(wanted, *operands, **options)
+    ):
+        return None
+    return functools.partial(_gradients, handlers, op, wanted, count)
 
 
 def _gradients(

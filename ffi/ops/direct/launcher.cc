@@ -35,7 +35,7 @@ DirectLaunch plan_direct(const DirectCall& call, PixelFormat input) {
                            .tiling = Tiling(output.samples, size, tile),
                            .threads_across = Divisor<uint32_t>(across),
                            .band_rows = ceil_div(tile.height, threads / across),
-                           .prefetches = !call.skips_rows};
+                           .prefetches = call.prefetches};
   const int bytes = (tile.height + tile.width) * Policy::window_bytes(call.taps) +
                     split.slab_parts * part * Policy::kTransformBytes;
   return {{plan.tiling.count() * split.slabs, threads, bytes}, plan, part};

@@ -9,9 +9,9 @@ namespace jaxgpu {
 struct DirectCall {
   const char* filter;  // The name of the op's Filter: see separable/tap_range.cuh.
   bool is_transposed = false;
-  Target output;            // The op's result or, if transposed, the gradient of its source.
-  int taps;                 // The most inputs that an output may read along an axis.
-  bool skips_rows = false;  // Whether rows that no tap reads are expected between the taps.
+  Target output;           // The op's result or, if transposed, the gradient of its source.
+  int taps;                // The most inputs that an output may read along an axis.
+  bool prefetches = true;  // See DirectPlan.
 };
 
 struct DirectLaunch {

@@ -88,10 +88,10 @@ int window_taps(int wanted) { return round_up(clamp(wanted, 1, DirectPolicy::kMa
 
 void launch_direct(const char* kernel, const ResizeParams& p, const Gpu& gpu) {
   const int taps = window_taps(most_taps(p));
-  const bool skips_rows = estimate_taps(p).vertical.scale > taps;
+  const bool prefetches = estimate_taps(p).vertical.scale <= taps;
   launch_filter_direct(
       kernel,
-      {.filter = "ResizeFilter", .output = p.target, .taps = taps, .skips_rows = skips_rows}, p,
+      {.filter = "ResizeFilter", .output = p.target, .taps = taps, .prefetches = prefetches}, p,
       gpu);
   if (!knows_taps(p)) launch_strips(kGeneral, {.name = FastKernel::kDirect, .taps = taps}, p, gpu);
 }
