@@ -47,9 +47,14 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_finish():
-    """JAX's caches hold millions of objects, which the garbage collector would keep walking."""
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_runtest_logfinish():
+    """JAX's caches hold millions of objects. Once frozen, the garbage collector skips them."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +68,7 @@ def room_for_compiled_code():
     next_count = time.monotonic() + 5
     if MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
-        gc.collect()
+        gc.unfreeze()
 
 
 @pytest.fixture
