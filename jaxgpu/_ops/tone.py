@@ -220,6 +220,7 @@ def _attributes(
         "layout": layout.attribute,
         "method": np.int32(point_sampling.METHODS.index(method)),
         "border": np.int32((*BORDERS, TRIM).index(TRIM)),
+        "uses_tables": among != ("sharpness",),
     }
 
 

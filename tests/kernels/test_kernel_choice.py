@@ -59,6 +59,7 @@ CHOICES = [
     ("jitter_gray_sums jitter_apply", lambda x: jg.adjust_color(x, hue=0.1), "uint8", (6, 4, 3)),
     (TONE, jg.equalize, "uint8", (6, 4, 3)),
     (TONE, jg.autocontrast, "uint8", (64, 64, 3)),
+    ("tone_apply", lambda x: jg.sharpness(x, 1.5), "uint8", (6, 4, 3)),
     ("resize_columns", resize((8, 16)), "float32", (6, 4, 3)),
     ("resize_columns", resize((3, 16), method="cubic"), "uint8", (6, 4, 3)),
     ("resize_columns resize_strips", resize((3, 16), fit="pad"), "uint8", (6, 4, 3)),

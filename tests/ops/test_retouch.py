@@ -89,7 +89,8 @@ def test_kernels_take_any_number_of_channels(rng, channels):
     batch = dirty_padded(rng, [*images, images[0][:0]], (66, 69))
     for name in ("sharpness", "autocontrast", "equalize"):
         ours, theirs = PUBLIC[name]
-        got = jax.device_get(run_on("tone_histogram tone_lookup_tables tone_apply", ours, batch))
+        tables = "" if name == "sharpness" else "tone_histogram tone_lookup_tables"
+        got = jax.device_get(run_on(f"{tables} tone_apply", ours, batch))
         for own, image in zip(got.to_list(), images, strict=False):
             planes = [pillow(theirs, plane) for plane in np.split(image, channels, -1)]
             assert_as_pillow(name, own, np.concatenate(planes, -1))

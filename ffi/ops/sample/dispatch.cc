@@ -216,7 +216,7 @@ int gradient_taps(const SamplingGradientParams& g) {
 }
 
 void launch_general_gradient(const char* kernel, const SamplingGradientParams& g, const Gpu& gpu) {
-  constexpr int kThreads = SampleGradientGeneralPolicy::kThreads;
+  constexpr int kMaxWarps = SampleGradientGeneralPolicy::kMaxThreads / kWarpSize;
   const SamplingParams& p = g.op;
   const int taps = gradient_taps(g);
   // With one tap, finding it is most of the work, so a thread takes all of a narrow pixel. Sparse
@@ -229,7 +229,9 @@ void launch_general_gradient(const char* kernel, const SamplingGradientParams& g
   const int team_size = clamp(parts, 1, kWarpSize), teams_per_warp = kWarpSize / team_size;
   const int64_t columns = columns_of_strips(p.target);
   require_launchable(columns);
-  const int64_t blocks = ceil_div<int64_t>(columns, teams_per_warp * kThreads / kWarpSize);
+  // Idle warps would keep other blocks off the SM, so a small result gets a small block.
+  const int warps = ceil_div<int64_t>(columns, teams_per_warp);
+  const int block_warps = even_split(warps, kMaxWarps, 1), blocks = ceil_div(warps, block_warps);
   const SampleGradientGeneralPlan plan = {.team_size = team_size,
                                           .teams_per_warp = teams_per_warp,
                                           .parts = parts,
@@ -239,7 +241,7 @@ void launch_general_gradient(const char* kernel, const SamplingGradientParams& g
                                           .width = By(p.target.size.width)};
   gpu.launch(
       instance(kernel, element_type(p.source.format.type), taps_type(taps), part, p.dimensions),
-      {p.target.samples * blocks, kThreads}, g, plan);
+      {p.target.samples * blocks, block_warps * kWarpSize}, g, plan);
 }
 
 // ---- The tables

@@ -89,7 +89,7 @@ struct WarpTilesPlan {
 };
 
 struct SampleGradientGeneralPolicy {
-  static constexpr int kThreads = 128;
+  static constexpr int kMaxThreads = 128;
   // Only nearest sampling of an image, and linear sampling of its single channels, fit 64
   // registers.
   static constexpr int min_blocks_per_sm(int taps, int dimensions, int channels) {

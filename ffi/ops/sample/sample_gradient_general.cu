@@ -13,7 +13,6 @@
 namespace jaxgpu {
 
 using Policy = SampleGradientGeneralPolicy;
-constexpr int kThreads = Policy::kThreads;
 
 // Sums `value` over a team, and returns the sum to its first member. The whole warp calls it.
 __device__ __forceinline__ float team_sum(float value, int member, int team_size) {
@@ -30,16 +29,20 @@ constexpr int kMinBlocksPerSm = Policy::min_blocks_per_sm(
     std::is_same_v<Axis, WideTaps> ? 0 : Axis::kUnrolled, kDims, kChannels);
 
 template <class T, class Axis, int kChannels, int kDims>
-__global__
-__launch_bounds__(kThreads, (kMinBlocksPerSm<Axis, kChannels, kDims>)) void sample_gradient_general(
-    const __grid_constant__ SamplingGradientParams g,
-    const __grid_constant__ SampleGradientGeneralPlan plan) {
+__global__ __launch_bounds__(
+    Policy::kMaxThreads,
+    (kMinBlocksPerSm<Axis, kChannels,
+                     kDims>)) void sample_gradient_general(const __grid_constant__
+                                                               SamplingGradientParams g,
+                                                           const __grid_constant__
+                                                               SampleGradientGeneralPlan plan) {
   using Value = Values<float, kChannels>;
   constexpr bool kLinear = Axis::kUnrolled == 2, kIsWide = std::is_same_v<Axis, WideTaps>;
   const SamplingParams& p = g.op;
   uint32_t sample = blockIdx.x, team = threadIdx.x % kWarpSize;
   const int member = plan.team.peel(team);
-  const uint32_t warp = plan.blocks.peel(sample) * (kThreads / kWarpSize) + threadIdx.x / kWarpSize;
+  const uint32_t warp =
+      plan.blocks.peel(sample) * (blockDim.x / kWarpSize) + threadIdx.x / kWarpSize;
   const uint32_t column = warp * plan.teams_per_warp + team;
   const bool has_column = static_cast<int>(team) < plan.teams_per_warp && column < plan.columns;
   const int64_t partial = int64_t{sample} * plan.columns + column;

@@ -16,12 +16,14 @@ void launch_tables_then(const char* kernel, const ToneParams& p, const Gpu& gpu)
   const ChannelSplit split(channels);
   const Grid tiles = {tiling.count() * int64_t{split.groups}, Policy::kThreads,
                       split.group_channels() * kLevels * int{sizeof(uint32_t)}};
-  const int64_t tables = target.samples * channels;
-  require_launchable(tables);
-  gpu.zero(p.tables, tables * kLevels);
-  gpu.launch(instance("tone_histogram", channels), tiles, p, tiling);
-  gpu.launch("tone_lookup_tables",
-             {ceil_div<int64_t>(tables, Policy::kThreads / kWarpSize), Policy::kThreads}, p);
+  if (p.uses_tables) {
+    const int64_t tables = target.samples * channels;
+    require_launchable(tables);
+    gpu.zero(p.tables, tables * kLevels);
+    gpu.launch(instance("tone_histogram", channels), tiles, p, tiling);
+    gpu.launch("tone_lookup_tables",
+               {ceil_div<int64_t>(tables, Policy::kThreads / kWarpSize), Policy::kThreads}, p);
+  }
   gpu.launch(instance(kernel, channels), tiles, p, tiling);
 }
 

@@ -33,6 +33,7 @@ struct ToneParams {
   // Scratch, with kLevels entries for each channel of each sample: first a histogram, and then a
   // lookup table.
   uint32_t* tables;
+  bool uses_tables;  // False if the caller knows that no sample's op reads one.
 };
 
 void dispatch(const ToneParams& params, const Gpu& gpu);
