@@ -48,11 +48,11 @@ def gradient(call, deterministic=False):
 
 # The kernels, the call, and the dtype and sample shape of its images.
 CHOICES = [
-    ("flip_tiles", flip, "uint8", (16, 32, 1)),
+    ("flip_tiles", flip, "uint8", (64, 32, 1)),
     ("flip_tiles", flip, "float32", (16, 32, 3)),
-    ("flip_direct", flip, "uint8", (15, 32, 1)),
-    ("flip_direct", flip, "uint8", (64, 15, 1)),
-    ("flip_direct", flip, "uint8", (16, 32, 5)),
+    ("flip_direct", flip, "uint8", (63, 32, 1)),
+    ("flip_direct", flip, "uint8", (256, 15, 1)),
+    ("flip_direct", flip, "uint8", (64, 32, 5)),
     ("convert_interleaved", lambda x: jg.convert_color(x, "rgb", "hsv"), "float32", (6, 4, 3)),
     ("convert_yuv420", lambda x: jg.convert_color(x, "nv12", "rgb"), "uint8", (6, 4, 1)),
     ("convert_yuv420", lambda x: jg.convert_color(x, "rgb", "i420"), "uint8", (6, 4, 3)),

@@ -57,13 +57,18 @@ def test_warping_with_a_staged_border(rng, dtype, channels, border, method):
 
 @pytest.mark.parametrize("method", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize("dtype, channels", [("uint8", 1), ("uint8", 3), ("float16", 3)])
-def test_warping_in_the_taller_tiles_of_a_larger_batch(rng, dtype, channels, method):
+@pytest.mark.parametrize(
+    "size, counts", [((107, 35), (32, 64, 256)), ((59, 30), (256,)), ((9, 35), (256,))]
+)
+def test_warping_in_tiles_that_follow_the_batch_and_the_result(
+    rng, size, counts, dtype, channels, method
+):
     def call(x, matrix):
-        return jg.warp(x, matrix, (107, 30), inverse=True, method=method, fill=scale_of(dtype))
+        return jg.warp(x, matrix, size, inverse=True, method=method, fill=scale_of(dtype))
 
     x = noise(rng, (61, 83, channels), dtype)
     expected = run_widened("sample_general", call, x, MATRICES)
-    for count in (64, 128, 256):
+    for count in counts:
         order = np.arange(count) % len(MATRICES)
         assert_agree(run_on("warp_tiles", call, x, MATRICES[order]), expected[order], 5e-5)
 

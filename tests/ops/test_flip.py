@@ -31,7 +31,7 @@ def test_photo():
     dtype=[*DTYPES, "bool", "int8", "int32", "complex64"], channels=[1, 2, 3, 4, 5]
 )
 def test_every_dtype_and_channel_count(rng, dtype, channels):
-    x = random_bits(rng, (4, 19, 37, channels), dtype)
+    x = random_bits(rng, (4, 57, 37, channels), dtype)
     if dtype == "bfloat16":
         # XLA's CPU backend selects bfloat16 through float32, which drops a NaN's payload.
         x[np.isnan(x.astype("float32"))] = 0
@@ -45,14 +45,14 @@ def test_four_bit_pixels(rng):
 
 
 @pytest.mark.parametrize(
-    "size", [(1, 1), (200, 5), (200, 6), (1, 170), (1, 171), (9, 2501), (8, 64)]
+    "size", [(1, 1), (200, 5), (200, 6), (1, 682), (1, 683), (9, 2501), (16, 64)]
 )
 def test_sizes_on_both_sides_of_the_tiled_kernel(rng, size):
     x = random_bits(rng, (4, *size, 3), "uint8")
     assert_same_bits(jg.flip(x, horizontal=HORIZONTAL, vertical=VERTICAL), four_ways(x))
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 5, 2), (5, 17, 33, 1)])
+@pytest.mark.parametrize("shape", [(3, 4, 5, 2), (5, 33, 35, 1)])
 def test_volumes(rng, shape):
     x = random_bits(rng, (8, *shape), "uint16")
     flags = np.array(list(itertools.product([False, True], repeat=3)))

@@ -11,7 +11,7 @@ struct FlipTilesPolicy {
   // A tile's rows are a multiple of 48 bytes: whole pixels, whole groups and whole vectors.
   static constexpr int kRowStepBytes = 48;
   // A tile holds rows of one plane, so smaller rows or planes would leave most of a block idle.
-  static constexpr int kMinRowBytes = 16, kMinPlaneBytes = 512;
+  static constexpr int kMinRowBytes = 16, kMinPlaneBytes = 2048;
 };
 
 struct FlipTilesPlan {

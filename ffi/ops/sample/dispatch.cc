@@ -110,10 +110,14 @@ void launch_tiles(const char* kernel, const SamplingParams& p, const Gpu& gpu) {
   const int widest = std::max(bytes, p.target.format.bytes());
   int width = Policy::tile_width(widest), strip = Policy::strip_rows(widest, rows_at_once);
   const auto tile_size = [&] { return Size{strip * Policy::kThreads / width, width}; };
-  const auto tiling = [&] { return Tiling(p.target.samples, p.target.size, tile_size()); };
-  while (strip > rows_at_once && tiling().count() < Policy::kEnoughTiles) {
+  const Size size = p.target.size;
+  const auto tiling = [&] { return Tiling(p.target.samples, size, tile_size()); };
+  // A small batch or a small result gets small tiles, so that every SM and every warp has work.
+  while (strip > rows_at_once &&
+         (tiling().count() < Policy::kEnoughTiles || width > round_up(size.width, kWarpSize))) {
     strip = round_up(strip / 2, rows_at_once), width = kWarpSize;
   }
+  strip = std::min(strip, round_up(ceil_div(size.height, Policy::kThreads / width), rows_at_once));
 
   const Size tile = tile_size();
   const int side = (tile.height + tile.width) * Policy::window_percent(widest, sampler.taps) / 100 +
