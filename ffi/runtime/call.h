@@ -63,6 +63,12 @@ struct Call {
     return std::get<T>(found->second);
   }
 
+  // An attribute that the first saved modules do not have.
+  template <class T>
+  T attribute_or(const char* name, T absent) const {
+    return attributes.contains(name) ? attribute<T>(name) : absent;
+  }
+
   // An int32 attribute from 0 to `last`, as an enum or an int.
   template <class Option>
   Option option(const char* name, Option last) const {

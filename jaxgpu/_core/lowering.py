@@ -58,23 +58,24 @@ def to_handler(
     """Lowers to a handler if the op has one for this call, and else to the definition."""
     operands, results = jax_internals.operand_types(ctx), jax_internals.result_types(ctx)
     op = computation.of if isinstance(computation, Gradient) else computation
-    exported, function = jax_internals.is_exported(ctx), None
-    if isinstance(op, Forward) and not plain and (op.spec.exported or not exported):
-        partitioned = jax_internals.is_partitioned(ctx) and sharding.can_split(*operands, *results)
-        handlers = Handlers(
-            op.spec,
-            batch=batch_of(operands, batch_ndim),
-            split_ndim=batch_ndim - local_ndim,
-            partitioned=partitioned,
-            exact_sums=exact_sums,
-            exported=exported,
-        )
-        types = sample_types(operands, batch_ndim)
-        if isinstance(computation, Gradient):
-            wanted = dict(zip(computation.indices, results, strict=True))
-            function = _gradient_call(handlers, op, types, computation.operand_count, wanted)
-        else:
-            function = _forward_call(handlers, op, types)
+    exported = jax_internals.is_exported(ctx)
+    if plain or not isinstance(op, Forward) or (exported and not op.spec.exported):
+        return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
+
+    handlers = Handlers(
+        op.spec,
+        batch=batch_of(operands, batch_ndim),
+        split_ndim=batch_ndim - local_ndim,
+        partitioned=jax_internals.is_partitioned(ctx) and sharding.can_split(*operands, *results),
+        exact_sums=exact_sums,
+        exported=exported,
+    )
+    types = sample_types(operands, batch_ndim)
+    if isinstance(computation, Gradient):
+        wanted = dict(zip(computation.indices, results, strict=True))
+        function = _gradient_call(handlers, op, types, computation.operand_count, wanted)
+    else:
+        function = _forward_call(handlers, op, types)
     if function is None:
         return to_definition(ctx, *values, computation=computation, batch_ndim=batch_ndim)
     return jax_internals.lower_function(function, ctx, values)

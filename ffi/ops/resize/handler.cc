@@ -13,17 +13,16 @@ ResizeParams read_resize(const Call& call, const Batch& batch, int first) {
   const bool normalize = call.attribute<bool>("normalize");
   const bool has_one_fill = !normalize && batch.extent(levels, 1) == 1;
   const Batch::Shape level_shape = {normalize ? 3 : 1, has_one_fill ? 1 : batch.extent(pixels, 2)};
-  const ResizeParams p = {
-      .source = batch.sampled_source(call, pixels),
-      .target = batch.sampled_target(),
-      .box = batch.per_sample<float>(call.operand(first + 1), kFloat32, {4}),
-      .flip = batch.per_sample<uint8_t>(call.operand(first + 2), kBool, {}),
-      .levels = batch.per_sample<float>(levels, kFloat32, level_shape),
-      .normalize = normalize,
-      .has_one_fill = has_one_fill,
-      .method = call.option("method", Method::kArea),
-      .antialias = call.attribute<bool>("antialias"),
-      .is_inside = call.attributes.contains("inside") && call.attribute<bool>("inside")};
+  const ResizeParams p = {.source = batch.sampled_source(call, pixels),
+                          .target = batch.sampled_target(),
+                          .box = batch.per_sample<float>(call.operand(first + 1), kFloat32, {4}),
+                          .flip = batch.per_sample<uint8_t>(call.operand(first + 2), kBool, {}),
+                          .levels = batch.per_sample<float>(levels, kFloat32, level_shape),
+                          .normalize = normalize,
+                          .has_one_fill = has_one_fill,
+                          .method = call.option("method", Method::kArea),
+                          .antialias = call.attribute<bool>("antialias"),
+                          .is_inside = call.attribute_or("inside", false)};
   require(!p.antialias || p.method != Method::kCubicPytorch, "this method cannot antialias");
   return p;
 }

@@ -24,18 +24,14 @@ __device__ __forceinline__ float team_sum(float value, int member, int team_size
   return value;
 }
 
-template <class Axis, int kChannels, int kDims>
-constexpr int kMinBlocksPerSm = Policy::min_blocks_per_sm(
-    std::is_same_v<Axis, WideTaps> ? 0 : Axis::kUnrolled, kDims, kChannels);
+template <class Axis>
+constexpr int kUnrolledTaps = std::is_same_v<Axis, WideTaps> ? 0 : Axis::kUnrolled;
 
 template <class T, class Axis, int kChannels, int kDims>
-__global__ __launch_bounds__(
-    Policy::kMaxThreads,
-    (kMinBlocksPerSm<Axis, kChannels,
-                     kDims>)) void sample_gradient_general(const __grid_constant__
-                                                               SamplingGradientParams g,
-                                                           const __grid_constant__
-                                                               SampleGradientGeneralPlan plan) {
+__global__ void __launch_bounds__(Policy::kMaxThreads,
+                                  Policy::min_blocks_per_sm(kUnrolledTaps<Axis>, kDims, kChannels))
+    sample_gradient_general(const __grid_constant__ SamplingGradientParams g,
+                            const __grid_constant__ SampleGradientGeneralPlan plan) {
   using Value = Values<float, kChannels>;
   constexpr bool kLinear = Axis::kUnrolled == 2, kIsWide = std::is_same_v<Axis, WideTaps>;
   const SamplingParams& p = g.op;

@@ -90,8 +90,7 @@ class Strip {
   template <class WeightOf, class Body>
   __device__ __forceinline__ void for_each_chunk(Interval rows, WeightOf weight_of, Body body) {
     constexpr int kVector = kLoadElements * sizeof(T);
-    const Interval inputs =
-        tables.inputs_of_passes[static_cast<uint32_t>(rows.begin - job.rows.begin) / kPassRows];
+    const Interval inputs = inputs_of(rows);
     const bool is_aligned =
         input_.pitch % kVector == 0 && (plan_.slabs == 1 || channels_ % kLoadElements == 0);
     int x = job.input_columns.begin;
@@ -152,6 +151,8 @@ class Strip {
 #pragma unroll 1
       for (int y = job.rows.begin; y < job.rows.end; y += kPassRows) {
         const Interval rows = {y, min(y + kPassRows, job.rows.end)};
+        // In the gradient of a large shrink without antialiasing, most passes have nothing to add.
+        if (kTransposed && min(inputs_of(rows).size(), job.input_columns.size()) <= 0) continue;
         // Between chunks the sums wait in local memory, to leave the vertical pass their registers.
         volatile float waiting[kGroupPixels][kPassRows];
         for_each_chunk(rows, weight_of, [&](const Chunk& chunk) {
@@ -166,6 +167,11 @@ class Strip {
   }
 
  private:
+  // The input rows of the pass that makes `rows`.
+  __device__ __forceinline__ Interval inputs_of(Interval rows) const {
+    return tables.inputs_of_passes[static_cast<uint32_t>(rows.begin - job.rows.begin) / kPassRows];
+  }
+
   template <class Body>
   __device__ __forceinline__ static void for_each_sum(Body body) {
 #pragma unroll

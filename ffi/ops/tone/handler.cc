@@ -20,7 +20,7 @@ void handle_tone(const Call& call) {
   warp.method = call.option("method", Method::kLinear);
   warp.border = call.option("border", Border::kTrim);
   p.tables = batch.scratch<uint32_t>(call.result(1), kUint32, int64_t{channels} * kLevels);
-  p.uses_tables = !call.attributes.contains("uses_tables") || call.attribute<bool>("uses_tables");
+  p.uses_tables = call.attribute_or("uses_tables", true);
   require(warp.source.format.type == PixelType::kUint8 && channels > 0,
           "this kernel takes pixels of bytes");
   require_same_size_and_dtype(warp.source, warp.target);
