@@ -57,9 +57,136 @@ __device__ __forceinline__ void fill_row(SharedOffset row, int bytes, SharedOffs
   }
 }
 
+// Copies `*from(i)` to `*to(i)`, for every `step`-th index from `first` up to `end`. A batch's
+// loads come before its stores, to have several in flight.
+template <class Unit, class From, class To>
+__device__ __forceinline__ void copy_units(int first, int end, int step, From from, To to) {
+  constexpr int kBatch = 4;
+#pragma unroll 1
+  for (; first < end; first += kBatch * step) {
+    Unit units[kBatch] = {};
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * step < end) units[i] = *from(first + i * step);
+    }
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (first + i * step < end) *to(first + i * step) = units[i];
+    }
+  }
+}
+
+// A staged window, of which only `inner` has been loaded. A pixel is `units` values of type Unit.
+template <class Unit>
+struct WindowBorder {
+  SharedRows staged;
+  Window window, inner;
+  int units;
+
+  // `fill(u)` gives the first four units of a pixel, and any others repeat them.
+  template <class Fill>
+  __device__ __forceinline__ void set_to_constant(Fill fill) const {
+    Unit constant[4] = {};
+#pragma unroll
+    for (int u = 0; u < 4; ++u) {
+      if (u < units) constant[u] = fill(u);
+    }
+    if constexpr (sizeof(Unit) <= 4) {
+      // Most fills are the same in every channel, and those are written as whole vectors.
+      bool is_uniform = true;
+#pragma unroll
+      for (int u = 1; u < 4; ++u) is_uniform &= u >= units || constant[u] == constant[0];
+      if (is_uniform) return set_to_word(constant[0] * (UINT32_MAX / Unit(-1)));
+    }
+    constexpr int kLanesPerRow = 8;
+#pragma unroll 1
+    for (int row = threadIdx.x / kLanesPerRow; row < window.height;
+         row += blockDim.x / kLanesPerRow) {
+      const int skipped = loaded_pixels(row);
+#pragma unroll 1
+      for (int i = threadIdx.x % kLanesPerRow; i < window.width - skipped; i += kLanesPerRow) {
+        Unit* const pixel = shared<Unit>(at(row, i < before() ? i : i + skipped));
+        for (int u = 0; u < units; ++u) pixel[u] = constant[u % 4];
+      }
+    }
+  }
+
+  // Copies the pixels that the border folds onto: from the window if it has them, or the image.
+  __device__ __forceinline__ void fold(const Image& image, Border border) const {
+    if (inner.height < window.height) {
+      fold_rows(image, border);
+      __syncthreads();
+    }
+    fold_columns(image, border);
+  }
+
+ private:
+  __device__ int above() const { return inner.y - window.y; }
+  __device__ int before() const { return inner.x - window.x; }
+  __device__ int pixel_bytes() const { return units * sizeof(Unit); }
+  __device__ SharedOffset at(int row, int column) const {
+    return staged[row] + column * pixel_bytes();
+  }
+  __device__ int loaded_pixels(int row) const {
+    return row >= above() && row < above() + inner.height ? inner.width : 0;
+  }
+  __device__ const Unit* in_image(const Image& image, int y, int x) const {
+    return reinterpret_cast<const Unit*>(image.data + y * image.pitch) + int64_t{x} * units;
+  }
+
+  __device__ __forceinline__ void set_to_word(uint32_t word) const {
+#pragma unroll 1
+    for (int row = threadIdx.x; row < window.height; row += blockDim.x) {
+      fill_row(staged[row], window.width * pixel_bytes(), at(row, before()),
+               at(row, before() + loaded_pixels(row)), word);
+    }
+  }
+
+  // Fills what is straight above and below `inner`, a warp to a row.
+  __device__ __forceinline__ void fold_rows(const Image& image, Border border) const {
+#pragma unroll 1
+    for (int i = threadIdx.x / kWarpSize; i < window.height - inner.height;
+         i += blockDim.x / kWarpSize) {
+      const int row = i < above() ? i : i + inner.height;
+      const int y = fold_index(window.y + row, image.height, border);
+      const Unit* const from = y >= inner.y && y < inner.y + inner.height
+                                   ? shared<Unit>(at(y - window.y, before()))
+                                   : in_image(image, y, inner.x);
+      Unit* const to = shared<Unit>(at(row, before()));
+      copy_units<Unit>(
+          threadIdx.x % kWarpSize, inner.width * units, kWarpSize, [&](int u) { return from + u; },
+          [&](int u) { return to + u; });
+    }
+  }
+
+  // Fills both sides, corners included. A thread goes down one unit of a column, so it folds once.
+  __device__ __forceinline__ void fold_columns(const Image& image, Border border) const {
+    const int across = (window.width - inner.width) * units;
+    const int shift = 32 - __clz(clamp(across, 1, kWarpSize) - 1), lanes = 1 << shift;
+#pragma unroll 1
+    for (int i = threadIdx.x & lanes - 1; i < across; i += lanes) {
+      const int pixel = static_cast<uint32_t>(i) / units, unit = i - pixel * units;
+      const int column = pixel < before() ? pixel : pixel + inner.width;
+      const int x = fold_index(window.x + column, image.width, border);
+      const auto copy_down = [&](auto pixel_in) {
+        copy_units<Unit>(
+            threadIdx.x >> shift, window.height, blockDim.x >> shift,
+            [&](int row) { return pixel_in(row) + unit; },
+            [&](int row) { return shared<Unit>(at(row, column)) + unit; });
+      };
+      if (x >= inner.x && x < inner.x + inner.width) {
+        copy_down([&](int row) { return shared<Unit>(at(row, x - window.x)); });
+      } else {
+        copy_down([&](int row) {
+          return in_image(image, fold_index(window.y + row, image.height, border), x);
+        });
+      }
+    }
+  }
+};
+
 // Loads `window` at about `to`, fills in its border, and returns its rows ready to read. The whole
-// block must call it. A pixel is `units` values of type Unit. For a constant border, `fill(u)`
-// gives the first four units of a pixel, and any others repeat them. The image may be empty only if
+// block must call it. `units` and `fill` are those of WindowBorder. The image may be empty only if
 // the window is.
 template <class Unit, class Fill>
 __device__ __forceinline__ SharedRows stage_window(SharedOffset to, const Image& image,
@@ -81,60 +208,12 @@ __device__ __forceinline__ SharedRows stage_window(SharedOffset to, const Image&
   if (inner.height == window.height && inner.width == window.width) return staged;
 
   // The border is filled after the copies end, because they are whole vectors that overrun the ends
-  // of their rows. kLanes adjacent threads share a row of the border.
-  constexpr int kLanes = 8;
-  Unit constant[4] = {};
-#pragma unroll
-  for (int u = 0; u < 4; ++u) {
-    if (u < units) constant[u] = fill(u);
-  }
-  if constexpr (sizeof(Unit) <= 4) {
-    // Most fills are the same in every channel, and those are written as whole vectors.
-    bool is_uniform_fill = border == Border::kConstant;
-#pragma unroll
-    for (int u = 1; u < 4; ++u) is_uniform_fill &= u >= units || constant[u] == constant[0];
-    if (is_uniform_fill) {
-      const uint32_t word = constant[0] * (UINT32_MAX / Unit(-1));
-#pragma unroll 1
-      for (int row = threadIdx.x; row < window.height; row += blockDim.x) {
-        const int kept = row >= above && row < above + inner.height ? inner.width : 0;
-        const SharedOffset begin = staged[row] + before * bytes;
-        fill_row(staged[row], window.width * bytes, begin, begin + kept * bytes, word);
-      }
-      __syncthreads();
-      return staged;
-    }
-  }
-#pragma unroll 1
-  for (int row = threadIdx.x / kLanes; row < window.height; row += blockDim.x / kLanes) {
-    const int skipped = row >= above && row < above + inner.height ? inner.width : 0;
-    const auto for_each_outside = [&](auto set) {
-#pragma unroll 1
-      for (int i = threadIdx.x % kLanes; i < window.width - skipped; i += kLanes) {
-        const int column = i < before ? i : i + skipped;
-        set(shared<Unit>(staged[row] + column * bytes), window.x + column);
-      }
-    };
-    if (border == Border::kConstant) {
-      for_each_outside([&](Unit* pixel, int) {
-        for (int u = 0; u < units; ++u) pixel[u] = constant[u % 4];
-      });
-    } else {
-      const int y = fold_index(window.y + row, image.height, border);
-      const bool row_is_staged = y >= inner.y && y < inner.y + inner.height;
-      for_each_outside([&](Unit* pixel, int outside) {
-        const int x = fold_index(outside, image.width, border);
-        const auto copy = [&](const void* from) {
-#pragma unroll 1
-          for (int u = 0; u < units; ++u) pixel[u] = static_cast<const Unit*>(from)[u];
-        };
-        if (row_is_staged && x >= inner.x && x < inner.x + inner.width) {
-          copy(shared<Unit>(staged[y - window.y] + (x - window.x) * bytes));
-        } else {
-          copy(pixel_at(y, x));
-        }
-      });
-    }
+  // of their rows.
+  const WindowBorder<Unit> around = {staged, window, inner, units};
+  if (border == Border::kConstant) {
+    around.set_to_constant(fill);
+  } else {
+    around.fold(image, border);
   }
   __syncthreads();
   return staged;

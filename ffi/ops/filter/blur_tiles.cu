@@ -77,20 +77,20 @@ __device__ __forceinline__ void tile_vertical_pass(SharedRows source, int elemen
 }
 
 // Filters `floats` horizontally into `plan.result`. Elements beyond the `valid` size become zeros.
-template <class T>
+template <class T, int kChannels>
 __device__ __forceinline__ void tile_horizontal_pass(const BlurParams& p, const BlurTilesPlan& plan,
                                                      SharedRows floats, int radius, Size tile,
                                                      Size valid) {
-  const int channels = p.source.format.channels, step = channels * sizeof(float);
-  const int items = ceil_div(tile.width, kRunPixels) * channels * kHalfRows;
+  constexpr int kStep = kChannels * sizeof(float);
+  const uint32_t items = ceil_div(tile.width, kRunPixels) * kChannels * kHalfRows;
 #pragma unroll 1
-  for (int item = threadIdx.x; item < items; item += blockDim.x) {
-    uint32_t run = item / kHalfRows;
-    const int row = item % kHalfRows, channel = plan.channels.peel(run), x = run * kRunPixels;
-    const int element = x * channels + channel;
-    SharedOffset upper = floats[row] + element * sizeof(float) - step;
+  for (uint32_t item = threadIdx.x; item < items; item += blockDim.x) {
+    const uint32_t run = item / kHalfRows;
+    const int row = item % kHalfRows, x = run / kChannels * kRunPixels;
+    const int element = x * kChannels + run % kChannels;
+    SharedOffset upper = floats[row] + element * sizeof(float) - kStep;
     auto sums = filter_lines<kRunPixels, 2>(radius, [&] {
-      upper += step;
+      upper += kStep;
       return Values<float, 2>{*shared<float>(upper),
                               *shared<float>(upper + kHalfRows * floats.pitch)};
     });
@@ -109,20 +109,20 @@ __device__ __forceinline__ void tile_horizontal_pass(const BlurParams& p, const 
       for (int half = 0; half < 2; ++half) {
         Result* to = shared<Result>(plan.result[row + half * kHalfRows]) + element;
 #pragma unroll
-        for (int i = 0; i < kRunPixels; ++i, to += channels)
+        for (int i = 0; i < kRunPixels; ++i, to += kChannels)
           *to = downcast<Result>(sums[i][half] * kGain);
       }
     });
   }
 }
 
-template <class T>
+template <class T, int kChannels>
 __global__ __launch_bounds__(Policy::kMaxThreads, Policy::kMinBlocksPerSm) void blur_tiles(
     const __grid_constant__ BlurParams p, const __grid_constant__ BlurTilesPlan plan) {
   const Tile tile = plan.tiling[blockIdx.x];
   const Image image = p.source[tile.plane];
   const GaussianFilter filter(p, tile.plane, 0, image.width);
-  const int radius = filter.max_taps() / 2, channels = p.source.format.channels;
+  const int radius = filter.max_taps() / 2;
 
   // Step 1: compute the normalised weights.
   if (threadIdx.x < kWarpSize) {
@@ -144,14 +144,14 @@ __global__ __launch_bounds__(Policy::kMaxThreads, Policy::kMinBlocksPerSm) void 
                    valid.width + 2 * radius};
   if (!valid.height || !valid.width) window = {};
   using Bits = Unsigned<sizeof(T)>;
-  SharedRows source = stage_window<Bits>(plan.source, image, window, channels, p.border,
+  SharedRows source = stage_window<Bits>(plan.source, image, window, kChannels, p.border,
                                          [](int) { return Bits{}; });
 
   // Where the pitch allows it, starting a little early makes every read aligned.
   constexpr int kQuadBytes = kQuadElements * sizeof(T);
   const bool aligned = source.pitch % kQuadBytes == 0;
   const int early = aligned ? source.origin % kQuadBytes / sizeof(T) : 0;
-  const int elements = window.width * channels + early;
+  const int elements = window.width * kChannels + early;
   source.origin -= early * sizeof(T);
   const SharedRows floats = {plan.floats.origin + early * int{sizeof(float)}, plan.floats.pitch};
   uint8_t* to = p.target.at(tile.plane, tile.y, tile.x);
@@ -167,7 +167,8 @@ __global__ __launch_bounds__(Policy::kMaxThreads, Policy::kMinBlocksPerSm) void 
     }
     __syncthreads();
     const Size pass = {min(tile.height - top, int{kPassRows}), tile.width};
-    tile_horizontal_pass<T>(p, plan, floats, radius, pass, {valid.height - top, valid.width});
+    tile_horizontal_pass<T, kChannels>(p, plan, floats, radius, pass,
+                                       {valid.height - top, valid.width});
     __syncthreads();
     store_rows(to, p.target.pitch(), plan.result, pass.height,
                pass.width * p.target.format.bytes());

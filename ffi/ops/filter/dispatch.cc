@@ -55,11 +55,10 @@ void launch_tiles(const char* kernel, const BlurParams& p, const Gpu& gpu) {
   while (memory_for(p, tallest, width).bytes > kSharedLimit) tallest -= kPassRows;
   const int height = even_split(size.height, tallest, kPassRows);
   const BlurTilesPlan plan = {memory_for(p, height, width),
-                              Tiling(p.target.samples, size, {height, width}),
-                              Divisor<uint32_t>(channels)};
+                              Tiling(p.target.samples, size, {height, width})};
   const int threads =
       round_up(ceil_div(width, Policy::kRunPixels) * channels * Policy::kHalfRows, kWarpSize);
-  gpu.launch(instance(kernel, element_type(p.source.format.type)),
+  gpu.launch(instance(kernel, element_type(p.source.format.type), channels),
              {plan.tiling.count(), threads, plan.bytes}, p, plan);
 }
 

@@ -32,7 +32,6 @@ struct BlurTilesMemory {
 
 struct BlurTilesPlan : BlurTilesMemory {
   Tiling tiling;
-  Divisor<uint32_t> channels;
 };
 
 }  // namespace jaxgpu
