@@ -171,9 +171,15 @@ def test_blurring(rng, dtype, shape, sigma, border):
 @pytest.mark.parametrize("method", ["linear", "lanczos5"])
 def test_a_large_shrink_without_antialiasing_skips_rows(rng, method):
     x = noise(rng, (2, 700, 90, 2))
-    expected = jax.image.resize(x, (2, 19, 7, 2), method, antialias=False)
-    call = functools.partial(jg.resize, size=(19, 7), method=method, antialias=False)
-    assert_matches(run_on("filter_direct", call, x), np.float64(expected), 1e-4)
+    options = {"method": method, "antialias": False}
+    oracle = functools.partial(jax.image.resize, shape=(2, 19, 7, 2), **options)
+    call = functools.partial(jg.resize, size=(19, 7), **options)
+    assert_matches(run_on("filter_direct", call, x), np.float64(oracle(x)), 1e-4)
+
+    of_box = functools.partial(jg.crop_resize, box=(0, 0, 90, 700), size=(19, 7), **options)
+    cotangent = cotangent_for(rng, call, [x])
+    got = run_on("resize_gradient", gradients_of(of_box), cotangent, x)
+    assert_gradients_agree(got, gradients_of(oracle)(cotangent, x), 1e-4)
 
 
 def test_a_far_zoom_is_a_small_picture_amid_fill(rng):

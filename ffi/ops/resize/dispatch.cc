@@ -108,12 +108,19 @@ bool fits_typical_tile(const ResizeParams& p, int width) {
   return estimate_bytes(p, {Policy::kTypicalTileRows, width}) <= Policy::kRoomySharedBytes;
 }
 
+// Whether filter_direct gains more by skipping rows than resize_columns does by staging them.
+bool is_sparse(const ResizeParams& p) {
+  if (!knows_taps(p) || p.source.is_packed()) return false;
+  const auto [horizontal, vertical] = estimate_taps(p);
+  const int taps = most_taps(p);
+  const float skipped = (vertical.scale - taps) * horizontal.scale * p.source.format.bytes();
+  return skipped > ResizeColumnsPolicy::kSkippedBytesPerTap * taps;
+}
+
 bool takes_columns(const ResizeParams& p) {
   using Policy = ResizeColumnsPolicy;
   const int channels = p.source.format.channels;
-  const bool is_sparse = knows_taps(p) && !p.source.is_packed() &&
-                         most_taps(p) < Policy::kMinShareOfRows * estimate_taps(p).vertical.scale;
-  return !is_sparse && p.target.size.width >= Policy::kMinWidth &&
+  return !is_sparse(p) && p.target.size.width >= Policy::kMinWidth &&
          (channels == 1 || channels == 3 || channels == 4) &&
          (p.method == Method::kLinear || p.method == Method::kCubic || p.method == Method::kArea) &&
          fits_typical_tile(p, kWarpSize);

@@ -32,8 +32,9 @@ struct ResizeColumnsPolicy {
   static constexpr int kRoomySharedBytes = 48 << 10;
   // A narrower result leaves most of a warp idle, as each thread takes a whole column.
   static constexpr int kMinWidth = 16;
-  // The kernel stages every row. That is a waste if the taps read less than this share of them.
-  static constexpr float kMinShareOfRows = 0.5f;
+  // The kernel stages every row, whereas filter_direct skips those that no tap reads. That repays
+  // its slower loads from this many skipped bytes on, for each result pixel and tap along an axis.
+  static constexpr int kSkippedBytesPerTap = 4;
   // The tile height that is assumed while the width is chosen.
   static constexpr int kTypicalTileRows = 32;
 
