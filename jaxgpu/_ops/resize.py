@@ -317,10 +317,18 @@ def _gather_nearest(
     *sizes: jax.Array,
     layout: Layout,
     size: tuple[int, int],
+    fit: str | None,
     **_: Any,
 ) -> list[jax.Array]:
-    indices = functools.partial(_nearest_indices, size=size)
-    rows, columns = jnp.vectorize(indices, signature="(4),()->(h),(w)")(box, flip)
+    if fit == "stretch" and layout is Layout.DENSE:
+        # XLA would compute these constants anew in each call, in several launches.
+        rows, columns = (
+            jnp.array((2 * np.arange(count) + 1) * side // (2 * count), "int32", ndmin=box.ndim)
+            for side, count in zip(x.shape[-3:-1], size, strict=True)
+        )
+    else:
+        indices = functools.partial(_nearest_indices, size=size)
+        rows, columns = jnp.vectorize(indices, signature="(4),()->(h),(w)")(box, flip)
     fill = jnp.broadcast_to(levels[..., 0, :], (*levels.shape[:-2], x.shape[-1]))
     gather = dataclasses.replace(handlers, spec=GATHER)
     return gather.forward(x, rows, columns, fill, *sizes, layout=layout)
