@@ -17,7 +17,7 @@ from jaxgpu._augment.resampling import Motion
 from jaxgpu._batch.convert import as_batch
 from jaxgpu._batch.interface import Batch
 from jaxgpu._batch.packed import Packed
-from jaxgpu._batch.padded import Padded, fill_padding, with_sizes
+from jaxgpu._batch.padded import Padded, with_sizes
 from jaxgpu._core import arguments, dtypes
 from jaxgpu._core.arguments import ArrayLike, Method
 from jaxgpu._core.computations import as_function_of
@@ -199,9 +199,8 @@ def _passes(
     levels: Levels,
     jitter: Jitter | None,
 ) -> jax.Array:
-    moved = geometry._resample("images", x, levels, *options)
-    sizes = geometry.sizes
-    result = moved if geometry.size else with_sizes(fill_padding(0, moved, sizes), sizes)
+    moved = geometry._resample("images", x, levels, *options, zeroes_padding=not geometry.size)
+    result = moved if geometry.size else with_sizes(moved, geometry.sizes)
     if jitter is not None:
         result = bind_jitter(as_batch("images", result), jitter)
     return as_batch("images", result).data

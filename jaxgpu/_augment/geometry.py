@@ -316,20 +316,28 @@ class Geometry:
         return images, self._canvas.size
 
     def _resample(
-        self, name: str, x: Batch, levels: Levels, method: str, antialias: bool, border: str
+        self,
+        name: str,
+        x: Batch,
+        levels: Levels,
+        method: str,
+        antialias: bool,
+        border: str,
+        zeroes_padding: bool = False,
     ) -> jax.Array:
-        """Moves images or masks through each pass. The padding of the results is undefined."""
+        """Moves images or masks through each pass. By default, padding is left undefined."""
         passes = self._each_pass
         for index, each in enumerate(passes):
             x, size = each._check_source(name, x)
-            own = levels
-            if index < len(passes) - 1:
+            own, is_last = levels, index == len(passes) - 1
+            if not is_last:
                 own, levels = _split_levels(levels, x.dtype, method == "nearest")
             moved = resample(
                 x,
                 each.backward,
                 each.extents,
                 own,
+                self.sizes if zeroes_padding and is_last else None,
                 motion=each._motion,
                 size=size,
                 method=method,

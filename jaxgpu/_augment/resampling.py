@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxgpu._batch.interface import Batch
+from jaxgpu._batch.padded import fill_padding
 from jaxgpu._core import arguments, settings
 from jaxgpu._core.jit import broadcasting
 from jaxgpu._core.operands import Operand, broadcast_leading_axes
 from jaxgpu._ops import point_sampling
 from jaxgpu._ops.borders import TRIM, equivalent_index, fold_index
-from jaxgpu._ops.gather import bind_gather
+from jaxgpu._ops.gather import PADDING, bind_gather
 from jaxgpu._ops.levels import Levels
 from jaxgpu._ops.resize import bind_resize
 from jaxgpu._ops.sample import bind_warp
@@ -33,6 +34,7 @@ def resample(
     backward: jax.Array,
     extents: jax.Array,
     levels: Levels,
+    zero_beyond: jax.Array | None,
     *,
     motion: Motion,
     size: tuple[int, ...],
@@ -40,7 +42,10 @@ def resample(
     antialias: bool,
     border: str,
 ) -> jax.Array:
-    """Moves `x` into an array of `size`, whose samples have the `[..., 2]` widths and heights."""
+    """Moves `x` into an array of `size`, whose samples have the `[..., 2]` widths and heights.
+
+    What lies beyond them is undefined, unless `zero_beyond` gives their heights and widths.
+    """
     options: dict[str, Any] = {"size": size, "method": method, "antialias": antialias}
     nearest = method == "nearest"
     # Whole pixels have no ties.
@@ -48,21 +53,44 @@ def resample(
     # XLA adds up the gradient of a gather in any order.
     needs_gradient_kernel = settings.exact_sums.value and jnp.issubdtype(x.dtype, jnp.inexact)
     if only_copies and levels.dtype == x.dtype and not (levels.normalize or needs_gradient_kernel):
-        broadcast_leading_axes([("x", x.shape), ("geometry", backward.shape[:-2])])
-        rows, columns = (
-            _whole_pixels(backward[..., axis, axis], backward[..., axis, 2], count, extent, border)
-            for axis, count, extent in zip((1, 0), size, x.extents(), strict=True)
-        )
-        return bind_gather(x, "geometry", rows, columns, levels)
+        return _gather(x, backward, levels, zero_beyond, size, border)
     if motion <= Motion.ALONG_AXES and border == "constant" and not only_copies:
         box = settled_box(*source_box(backward, size[::-1]), nearest)
-        return bind_resize(x, box, np.False_, levels, **options)
-    arguments.check_choice("method, with this geometry and border,", method, point_sampling.METHODS)
-    if nearest and not only_copies:
-        backward = break_ties(backward, extents)
-    border = TRIM if border == "constant" and not nearest else border
-    matrix = Operand("geometry", backward, 2)
-    return bind_warp(x, matrix, levels, border=border, volume=False, **options)
+        moved = bind_resize(x, box, np.False_, levels, **options)
+    else:
+        choices = point_sampling.METHODS
+        arguments.check_choice("method, with this geometry and border,", method, choices)
+        if nearest and not only_copies:
+            backward = break_ties(backward, extents)
+        border = TRIM if border == "constant" and not nearest else border
+        matrix = Operand("geometry", backward, 2)
+        moved = bind_warp(x, matrix, levels, border=border, volume=False, **options)
+    return moved if zero_beyond is None else fill_padding(0, moved, zero_beyond)
+
+
+@broadcasting
+def _gather(
+    x: Batch,
+    backward: jax.Array,
+    levels: Levels,
+    zero_beyond: jax.Array | None,
+    size: tuple[int, ...],
+    border: str,
+) -> jax.Array:
+    """Shifts and mirrors by whole pixels, and zeroes the padding in the same pass."""
+    broadcast_leading_axes([("x", x.shape), ("geometry", backward.shape[:-2])])
+    rows, columns = (
+        _whole_pixels(backward[..., axis, axis], backward[..., axis, 2], count, extent, border)
+        for axis, count, extent in zip((1, 0), size, x.extents(), strict=True)
+    )
+    if zero_beyond is not None:
+        rows, columns = (
+            jnp.where(
+                jnp.arange(size[axis], dtype="int32") < zero_beyond[..., axis, None], each, PADDING
+            )
+            for axis, each in enumerate((rows, columns))
+        )
+    return bind_gather(x, "geometry", rows, columns, levels)
 
 
 @broadcasting

@@ -16,13 +16,16 @@ from jaxgpu._core.spec import OpSpec
 from jaxgpu._ops import borders
 from jaxgpu._ops.levels import Levels
 
+# The index of a row or a column that is padding in the result. ffi/ops/gather/plans.h has it too.
+PADDING = -(2**31)
+
 
 def bind_gather(
     x: Batch, name: str, rows: jax.Array, columns: jax.Array, levels: Levels
 ) -> jax.Array:
     """The pixels at int32 `[..., h]` rows and `[..., w]` columns, or `fill` outside the image.
 
-    `name` is what error messages call the indices.
+    An index of `PADDING` gives zeros. `name` is what error messages call the indices.
     """
     fill = levels.rows[..., 0, :]
     return x.bind(
@@ -56,7 +59,9 @@ def _definition(
     *,
     layout: Layout,
 ) -> jax.Array:
-    return gather_sample(Sample(x, sizes, layout), rows, columns, fill)
+    pixels = gather_sample(Sample(x, sizes, layout), rows, columns, fill)
+    is_padding = (rows == PADDING)[:, None, None] | (columns == PADDING)[None, :, None]
+    return jnp.where(is_padding, jnp.zeros_like(pixels), pixels)
 
 
 def _result(x: Any, rows: Any, columns: Any, *_: Any, **__: Any) -> jax.ShapeDtypeStruct:
@@ -64,10 +69,7 @@ def _result(x: Any, rows: Any, columns: Any, *_: Any, **__: Any) -> jax.ShapeDty
 
 
 def _attributes(x: jax.ShapeDtypeStruct, *_: Any, layout: Layout) -> dict[str, Any] | None:
-    # XLA's gather of floats is nearly as fast, and zeroes a padded result in the same pass.
-    if not dtypes.is_whole_bytes(x.dtype) or (layout is Layout.PADDED and dtypes.is_float(x.dtype)):
-        return None
-    return {"layout": layout.attribute}
+    return {"layout": layout.attribute} if dtypes.is_whole_bytes(x.dtype) else None
 
 
 GATHER = OpSpec("gather", _definition, _result, _attributes)

@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 import pytest
+import scipy.ndimage
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxgpu as jg
-from helpers import assert_same_bits, collectives, cpu_mesh, random_bits
+from helpers import assert_same_bits, collectives, cpu_mesh, noise, random_bits
 from launches import run_on
 
 pytestmark = pytest.mark.kernels
@@ -29,6 +30,7 @@ def test_nearest_resizing(rng, dtype, width, channels):
     rows, columns = ((2 * np.arange(n) + 1) * old // (2 * n) for old, n in ((23, 71), (11, width)))
     got = run_on("gather_pixels", lambda x: jg.resize(x, (71, width), method="nearest"), x)
     assert_same_bits(got, x[:, rows][:, :, columns])
+    assert_same_bits(jg.crop_resize(x, (0, 0, 11, 23), (71, width), method="nearest"), got)
 
 
 @formats
@@ -54,6 +56,20 @@ def test_a_window_beyond_the_image_is_numpys_padding(rng, border):
             * fill
         )
     assert_same_bits(run_on("gather_pixels", call, x), expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_padded_shift_has_fill_within_its_sizes_and_zeros_beyond(rng, dtype):
+    data, sizes = noise(rng, (3, 9, 7, 3), dtype), np.int32([[9, 7], [4, 5], [0, 0]])
+    images, expected = jg.Padded(data, sizes), np.zeros_like(data)
+    geometry = jg.random.shift(jax.random.key(2), jg.Geometry.of(images), 3)
+    shifts = np.int32(geometry.matrix[:, 1::-1, 2])
+    assert shifts[:2].any(-1).all()
+    for image, result, (height, width), shift in zip(data, expected, sizes, shifts, strict=True):
+        moved = scipy.ndimage.shift(image[:height, :width], (*shift, 0), order=0, cval=7)
+        result[:height, :width] = moved
+    got = run_on("gather_pixels", lambda x: jg.apply(x, geometry, fill=7).data, images)
+    assert_same_bits(got, expected)
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])

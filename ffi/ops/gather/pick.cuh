@@ -45,7 +45,7 @@ __device__ __forceinline__ void pick_pixels(const Target& target, const PickPlan
     from[u] = column < static_cast<uint32_t>(image.width)
                   ? reinterpret_cast<const Unit*>(pixel) + part
                   : nullptr;
-    fill.values[u] = picker.fill(part);
+    fill.values[u] = column == kPaddingIndex ? Unit{} : picker.fill(part);
   }
 
 #pragma unroll 1
@@ -57,7 +57,7 @@ __device__ __forceinline__ void pick_pixels(const Target& target, const PickPlan
       const uint32_t row = picker.row(min(y + i * plan.phases, bottom - 1));
 #pragma unroll
       for (int u = 0; u < kUnits; ++u) {
-        units[i][u] = fill.values[u];
+        units[i][u] = row == kPaddingIndex ? Unit{} : fill.values[u];
         if (from[u] && row < static_cast<uint32_t>(image.height))
           units[i][u] = __ldg(from[u] + row * (image.pitch / int{sizeof(Unit)}));
       }

@@ -5,6 +5,9 @@
 
 namespace jaxgpu {
 
+// A row or a column with this index is a result's padding, which is zeros rather than `fill`.
+constexpr uint32_t kPaddingIndex = 1u << 31;
+
 struct PickPolicy {
   // A thread works out where its units come from once, for this many rows.
   static constexpr int kThreads = 128, kRows = 16;
