@@ -151,6 +151,7 @@ SamplerChoice general_sampler(const SamplingParams& p) {
   const int channels = p.source.format.channels;
   const int part = channels % 8 == 0 && p.source.format.element_bytes == 2 && taps == 2 ? 8
                    : channels % 4 == 0                                                  ? 4
+                   : channels % 2 == 0                                                  ? 2
                    : channels == 3 && p.dimensions == 2                                 ? 3
                                                                                         : 1;
   return interpolator(p, taps, part);
