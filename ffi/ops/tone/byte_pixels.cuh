@@ -68,21 +68,28 @@ struct ChannelGroup {
     reinterpret_cast<AlignedPart*>(target.at(tile.plane, y, x))[first_part + part] = {value};
   }
 
-  // Calls `body` with the row, the column and the part of each of this thread's parts of pixels.
-  // Adjacent threads take parts that are adjacent in memory.
+  // Calls `body` with each of this thread's strips: its first row, its end, its column and its part
+  // of a pixel. Adjacent threads take parts that are adjacent in memory.
   template <class Body>
-  __device__ __forceinline__ void for_each_part(Size limit, Body body) const {
-    const int end = min(tile.y + tile.height, limit.height);
+  __device__ __forceinline__ void for_each_strip(Size limit, Body body) const {
+    const int rows = ceil_div(tile.height, kThreads / kTileSide);
+    const int top = tile.y + threadIdx.x / kTileSide * rows;
+    const int bottom = min(min(top + rows, tile.y + tile.height), limit.height);
 #pragma unroll 1
     for (int run = 0; run < kParts; ++run) {
       const uint32_t index = run * kTileSide + threadIdx.x % kTileSide;
       const int x = tile.x + index / kParts, part = index % kParts;
-      if (x >= limit.width || part >= parts()) continue;
-#pragma unroll 4
-      for (int y = tile.y + threadIdx.x / kTileSide; y < end; y += kThreads / kTileSide) {
-        body(y, x, part);
-      }
+      if (x < limit.width && part < parts()) body(top, bottom, x, part);
     }
+  }
+
+  // Calls `body` with the row, the column and the part of each of this thread's parts of pixels.
+  template <class Body>
+  __device__ __forceinline__ void for_each_part(Size limit, Body body) const {
+    for_each_strip(limit, [&](int top, int bottom, int x, int part) {
+#pragma unroll 4
+      for (int y = top; y < bottom; ++y) body(y, x, part);
+    });
   }
 };
 

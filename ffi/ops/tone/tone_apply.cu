@@ -9,21 +9,47 @@
 
 namespace jaxgpu {
 
-// Pillow's SMOOTH filter, which leaves the outermost pixels alone.
+// Blends with Pillow's SMOOTH filter, which leaves the outermost pixels alone. A thread goes down
+// its strip, and adds up each row's three pixels once for the three results that need them.
 template <int kChannels>
-__device__ __forceinline__ auto smoothed(const ChannelGroup<kChannels>& group, const Image& image,
-                                         int y, int x, int part) {
+__device__ __forceinline__ void sharpen_tile(const ChannelGroup<kChannels>& group,
+                                             const Image& image, const Target& target,
+                                             float amount) {
   constexpr int kCount = ChannelGroup<kChannels>::kPartChannels;
-  BytePixel<kCount> levels = group.read(image, y, x, part);
-  if (y == 0 || x == 0 || y == image.height - 1 || x == image.width - 1) return levels;
-  Values<uint32_t, kCount> sum = {};
-#pragma unroll
-  for (int i = 0; i < 9; ++i) {
-    const BytePixel<kCount> near = group.read(image, y + i / 3 - 1, x + i % 3 - 1, part);
-    for (int c = 0; c < kCount; ++c) sum[c] += near[c];
-  }
-  for (int c = 0; c < kCount; ++c) levels[c] = (sum[c] + 4 * levels[c] + 6) / 13;
-  return levels;
+  struct Row {
+    BytePixel<kCount> centre;
+    Values<uint32_t, kCount> sum;
+  };
+  group.for_each_strip(target.size, [&](int y, int bottom, int x, int part) {
+    const bool is_inner_column = x > 0 && x < image.width - 1;
+    const auto row_at = [&](int index) {
+      const int inside = clamp(index, 0, image.height - 1);
+      const auto left = group.read(image, inside, x - is_inner_column, part),
+                 right = group.read(image, inside, x + is_inner_column, part);
+      Row row = {group.read(image, inside, x, part), {}};
+      for (int c = 0; c < kCount; ++c) row.sum[c] = left[c] + row.centre[c] + right[c];
+      return row;
+    };
+    const int end = x < image.width ? min(bottom, image.height) : 0;
+    if (y < end) {
+      Row above = row_at(y - 1), own = row_at(y), below = row_at(y + 1);
+#pragma unroll 2
+      for (; y < end; ++y) {
+        // The compiler cannot move a load past a store, so the next row's come first.
+        const Row next = row_at(y + 2);
+        const bool is_inner = is_inner_column && y > 0 && y < image.height - 1;
+        BytePixel<kCount> levels = own.centre;
+        for (int c = 0; c < kCount; ++c) {
+          const int smooth = (above.sum[c] + own.sum[c] + below.sum[c] + 4 * levels[c] + 6) / 13;
+          levels[c] = pillow_blend(levels[c], amount, is_inner ? smooth : levels[c]);
+        }
+        group.write(target, y, x, part, levels);
+        above = own, own = below, below = next;
+      }
+    }
+#pragma unroll 1
+    for (; y < bottom; ++y) group.write(target, y, x, part, {});
+  });
 }
 
 template <int kChannels>
@@ -63,12 +89,13 @@ __global__ __launch_bounds__(kThreads) void tone_apply(const __grid_constant__ T
         return warp(Interpolator<uint8_t, Taps<1>, kChannels>{});
       warp(Interpolator<uint8_t, Taps<2>, kChannels>{});
     }
-  } else if (choice == ToneOp::kSaturation || choice == ToneOp::kSharpness) {
+  } else if (choice == ToneOp::kSharpness) {
+    sharpen_tile(group, image, p.warp.target, amount);
+  } else if (choice == ToneOp::kSaturation) {
     write_tile([&](int y, int x, int part) {
       Part levels = group.read(image, y, x, part);
-      const Part other = choice == ToneOp::kSharpness ? smoothed(group, image, y, x, part)
-                                                      : splat<kPartChannels, uint8_t>(luma(levels));
-      for (int c = 0; c < kPartChannels; ++c) levels[c] = pillow_blend(levels[c], amount, other[c]);
+      const int gray = luma(levels);
+      for (int c = 0; c < kPartChannels; ++c) levels[c] = pillow_blend(levels[c], amount, gray);
       return levels;
     });
   } else {
