@@ -45,7 +45,8 @@ def test_one_routine_launches_kernels():
 def test_each_kernel_has_a_file_of_its_name_and_its_family_launches_it():
     for path in FFI.glob("ops/*/*.cu"):
         assert path.read_text().count("__global__") == 1, path
-        assert re.search(rf"__global__[^{{]*\s{path.stem}\(", path.read_text()), path
+        signature = rf"__global__[^{{]*void\s+(__launch_bounds__\([^{{]*\)\s+)?{path.stem}\("
+        assert re.search(signature, path.read_text()), path
         shared = {"direct": "../resize/dispatch.cc", "gradient": "passes.h"}
         launcher = path.parent / shared.get(path.parent.name, "dispatch.cc")
         assert f'"{path.stem}"' in launcher.read_text(), path
